@@ -1,0 +1,161 @@
+//! Muster's own agent: ask the model, run its calls, and go on until it has no more.
+
+use super::ruts::{Ruts, Step};
+use super::{Agent, prompt, written_call};
+use crate::protocol::{
+    Call, CallState, ContextUse, Entry, Error, Item, Outcome, Preamble, Progress, Result, TaskHandle, Tone, text,
+};
+use crate::provider::{Door, Stop, Update};
+use crate::tools::{self, Bench, Context};
+use futures_util::future::{BoxFuture, try_join_all};
+use std::sync::Arc;
+use tokio::sync::mpsc;
+
+const CUT: &str = "Your reply reached the output limit and was cut off. No call in it ran. Go on in smaller steps.";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rank {
+    Root,
+    Sub,
+}
+
+pub struct Own {
+    pub door: Door,
+    pub rank: Rank,
+    /// The names of the tools that it may use.
+    pub tools: Vec<String>,
+}
+
+impl Agent for Own {
+    fn turn<'a>(&'a self, bench: &'a Arc<Bench>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(self.work(bench))
+    }
+}
+
+impl Own {
+    async fn work(&self, bench: &Arc<Bench>) -> Result<()> {
+        let task = &bench.task;
+        let tools = || tools::specs(|name| self.tools.iter().any(|offered| offered == name));
+        let preamble =
+            task.preamble(|| Preamble { system: prompt::system(&bench.workspace, self.rank), tools: tools() }).await?;
+        let mut history = task.history().await?;
+        let mut ruts = Ruts::default();
+        loop {
+            history.extend(task.inbox().await?);
+            let (stop, mut reply) = self.ask(task, &preamble, &history).await?;
+            let step = match stop {
+                Stop::Refused(why) => {
+                    return Err(Error::agent(format!("the reply was cut short: {why}"))
+                        .hint("Rephrase, or choose another model."));
+                }
+                Stop::Limit => {
+                    for item in &mut reply {
+                        set_state(
+                            task,
+                            item,
+                            CallState::Done(Outcome::failed("cut off", "Not run: the reply was cut off.")),
+                        )
+                        .await?;
+                    }
+                    Step::Unusable(CUT)
+                }
+                Stop::Paused if !reply.iter().any(is_call) => Step::Calls { calls: Vec::new(), all_wrong: false },
+                Stop::Natural | Stop::Paused => match written_call::recover(task, &mut reply, &self.tools).await? {
+                    Some(advice) => Step::Unusable(advice),
+                    None if reply.iter().any(is_call) => self.run_calls(bench, &mut reply).await?,
+                    None => return check_is_answer(&history, &reply),
+                },
+            };
+            history.extend(reply);
+            if let Some(text) = ruts.observe(step)? {
+                history.push(task.emit(Entry::Note { text }, None).await?);
+            }
+        }
+    }
+
+    /// One model call, streamed into the transcript.
+    async fn ask(&self, task: &TaskHandle, preamble: &Preamble, history: &[Item]) -> Result<(Stop, Vec<Item>)> {
+        let (updates, received) = mpsc::unbounded_channel();
+        let (reply, items) = tokio::join!(self.door.call(preamble, history, updates), transcribe(task, received));
+        let usage = reply.as_ref().ok().and_then(|reply| reply.usage);
+        let window = self.door.model.window();
+        task.report(Progress::Replied(usage.map(|usage| ContextUse { used: usage.input + usage.output, window })));
+        let reply = reply?;
+        if let Some(warning) = reply.warning {
+            task.emit(Entry::notice(Tone::Warning, warning), None).await?;
+        }
+        Ok((reply.stop, items?))
+    }
+
+    /// Runs of independent calls go together. Any other call waits for those before it, and holds up those after.
+    async fn run_calls(&self, bench: &Arc<Bench>, reply: &mut [Item]) -> Result<Step> {
+        let calls: Vec<_> =
+            reply.iter().filter_map(as_call).map(|call| (call.name.clone(), call.arguments.clone())).collect();
+        let is_independent = |item: &Item| calls.len() > 1 && as_call(item).is_none_or(tools::is_independent);
+        let mut all_wrong = true;
+        for together in reply.chunk_by_mut(|a, b| is_independent(a) && is_independent(b)) {
+            let ran = try_join_all(together.iter_mut().map(|item| self.run_call(bench, item))).await?;
+            all_wrong &= !ran.contains(&true);
+        }
+        Ok(Step::Calls { calls, all_wrong })
+    }
+
+    /// Returns whether the item was a call that could be carried out.
+    async fn run_call(&self, bench: &Arc<Bench>, item: &mut Item) -> Result<bool> {
+        let Some(call) = as_call(item).cloned() else { return Ok(false) };
+        set_state(&bench.task, item, CallState::Running { output: String::new() }).await?;
+        let result = tools::run(&call, &self.tools, &Context { bench: bench.clone(), item: item.id }).await;
+        let ran = result.is_ok();
+        let outcome =
+            result.unwrap_or_else(|error| Outcome::failed("failed", text::abridge(&error.to_string(), 10_000)));
+        set_state(&bench.task, item, CallState::Done(outcome)).await?;
+        Ok(ran)
+    }
+}
+
+async fn transcribe(task: &TaskHandle, mut updates: mpsc::UnboundedReceiver<Update>) -> Result<Vec<Item>> {
+    let mut items: Vec<Item> = Vec::new();
+    while let Some(update) = updates.recv().await {
+        match update {
+            Update::Set(index, entry, source) if index == items.len() => {
+                items.push(task.emit(entry, Some(source)).await?)
+            }
+            Update::Set(index, entry, source) => {
+                items[index] = Item { id: items[index].id, entry, source: Some(source) };
+                task.replace(items[index].clone()).await?;
+            }
+            Update::Append(index, text) => task.append(items[index].id, text),
+            Update::Retrying { at_ms, reason } => {
+                items.drain(..).for_each(|item| task.remove(item.id));
+                task.report(Progress::Retrying { at_ms, reason });
+            }
+            Update::Retried => task.report(Progress::Working),
+        }
+    }
+    Ok(items)
+}
+
+pub(super) async fn set_state(task: &TaskHandle, item: &mut Item, state: CallState) -> Result<()> {
+    let Entry::Call(call) = &mut item.entry else { return Ok(()) };
+    call.state = state;
+    task.replace(item.clone()).await
+}
+
+/// After its calls a model may have nothing to add. To a message, silence is a failure.
+fn check_is_answer(history: &[Item], reply: &[Item]) -> Result<()> {
+    let has_text = reply.iter().any(|item| matches!(&item.entry, Entry::Text { text } if !text.trim().is_empty()));
+    let was_addressed = history.last().is_some_and(|item| matches!(item.entry, Entry::User { .. }));
+    if was_addressed && !has_text {
+        Err(Error::agent("the model's reply was empty").hint("Try again."))
+    } else {
+        Ok(())
+    }
+}
+
+fn as_call(item: &Item) -> Option<&Call> {
+    if let Entry::Call(call) = &item.entry { Some(call) } else { None }
+}
+
+pub(super) fn is_call(item: &Item) -> bool {
+    as_call(item).is_some()
+}

@@ -1,0 +1,26 @@
+//! Writes the system prompt. It is made once for a conversation, and then frozen.
+
+use super::Rank;
+use crate::tools::instructions;
+use crate::workspace::{Role, Workspace};
+
+const TEMPLATE: &str = include_str!("system.md");
+const ISOLATED: &str = "You work in a private copy of the project. The user gets your change when they accept it, so do not commit or push unless asked.";
+const IN_PLACE: &str = "You work directly in the user's checkout. Git's own files are read-only.";
+const SUB_AGENT: &str = "Another agent gave you this task, in a private copy of its files. Others may be changing other parts, so keep to \
+                         yours, and leave failures that are not yours alone. Your last message is all that it will hear from you.";
+
+pub fn system(workspace: &Workspace, rank: Rank) -> String {
+    let setting = match (rank, workspace.role) {
+        (Rank::Sub, _) => SUB_AGENT,
+        (Rank::Root, Role::InPlace(_)) => IN_PLACE,
+        (Rank::Root, _) => ISOLATED,
+    };
+    let root = &workspace.project.root;
+    let prompt = TEMPLATE
+        .replace("{workspace}", setting)
+        .replace("{system}", std::env::consts::OS)
+        .replace("{date}", &jiff::ZonedDateTime::now().date().to_string())
+        .replace("{folder}", root.join(&workspace.subdir).to_string_lossy().trim_end_matches('/'));
+    format!("{}{}", prompt.trim_end(), instructions::down_to(root, &workspace.subdir, |_| true))
+}

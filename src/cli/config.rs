@@ -1,0 +1,96 @@
+//! `muster config`
+
+use super::{Printed, say};
+use crate::config::{self, Config, Paths, Trust};
+use crate::protocol::{Error, Result};
+use crate::workspace::Location;
+use serde_json::json;
+use std::path::{Path, PathBuf};
+use toml::Value;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Print every setting in force in this folder
+    List,
+    /// Print one setting
+    Get { key: String },
+    /// Change one setting, such as `sandbox.ports '[5432]'`
+    Set {
+        key: String,
+        #[arg(allow_hyphen_values = true)]
+        value: String,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Remove one setting. Without a key, move the whole file aside
+    Reset {
+        key: Option<String>,
+        #[command(flatten)]
+        target: Target,
+    },
+}
+
+#[derive(clap::Args)]
+struct Target {
+    /// Change this project's .muster.toml, not your own config.toml
+    #[arg(long)]
+    project: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<Printed> {
+    let paths = Paths::discover()?;
+    let root = Location::of(Path::new("."), &paths)?.root;
+    let file =
+        |target: Target| -> PathBuf { if target.project { config::project_file(&root) } else { paths.config.clone() } };
+    let load = || -> Result<Value> {
+        let config = Config::load(&paths, &root, &Trust::default())?;
+        config.warnings.iter().for_each(say);
+        Ok(config.table.into())
+    };
+    match arguments.action {
+        Action::List => load().map(|all| Printed::new(flatten("", &all), json!(all))),
+        Action::Get { key } => {
+            let all = load()?;
+            let unset = || Error::new(format!("`{key}` is not set")).hint("`muster config list` shows what is.");
+            let value =
+                config::key_path(&key)?.iter().try_fold(&all, |table, part| table.get(part)).ok_or_else(unset)?;
+            let text = match value {
+                Value::String(text) => text.clone(),
+                Value::Table(_) => flatten(&key, value),
+                other => other.to_string(),
+            };
+            Ok(Printed::new(text, json!(value)))
+        }
+        Action::Set { key, value, target } => {
+            let file = file(target);
+            config::set(&file, &key, &value)?;
+            // Shows at once if the project's file is not allowed to set this.
+            load().ok();
+            Ok(Printed::new("", json!({"file": file, "key": key})))
+        }
+        Action::Reset { key: Some(key), target } => {
+            let file = file(target);
+            config::unset(&file, &key)?;
+            Ok(Printed::new("", json!({"file": file, "key": key})))
+        }
+        Action::Reset { key: None, target } => {
+            let file = file(target);
+            let backup = config::reset(&file)?;
+            let text = backup.as_ref().map(|backup| format!("The old settings are in {}.", backup.display()));
+            Ok(Printed::new(text.unwrap_or_default(), json!({"file": file, "backup": backup})))
+        }
+    }
+}
+
+/// One `dotted.key = value` a line, in the form that `set` takes.
+fn flatten(key: &str, value: &Value) -> String {
+    let Value::Table(table) = value else { return format!("{key} = {value}\n") };
+    let below = |name: &str| format!("{key}{}{}", if key.is_empty() { "" } else { "." }, toml_edit::Key::new(name));
+    table.iter().map(|(name, value)| flatten(&below(name), value)).collect()
+}

@@ -1,0 +1,174 @@
+//! Parses arguments, wires the parts together, and prints. Stdout carries only the result.
+
+mod config;
+mod paths;
+mod progress;
+mod report;
+mod run;
+mod task;
+mod trust;
+mod workstation;
+
+use crate::config::{Paths, Trust};
+use crate::engine::{Attendance, Setup, Watch};
+use crate::protocol::{Error, ErrorKind, Result, text};
+use clap::{Parser, Subcommand};
+use serde_json::{Value, json};
+use std::io::Write;
+use std::process::ExitCode;
+
+/// Agents propose, evidence decides, you accept.
+///
+/// Without a command, opens the workstation in the current folder.
+#[derive(Parser)]
+#[command(name = "muster", version, args_conflicts_with_subcommands = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    workstation: workstation::Arguments,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run one task without a screen
+    Run(Reporting<run::Arguments>),
+    /// List, inspect, resume, accept, reject or undo tasks
+    #[command(visible_alias = "session")]
+    Task(Reporting<task::Arguments>),
+    /// Read and change settings
+    Config(Reporting<config::Arguments>),
+    /// Let this project's .muster.toml set more than checks and appearance
+    Trust(Reporting<trust::Arguments>),
+    /// Show where Muster keeps things
+    Paths(Reporting<paths::Arguments>),
+}
+
+#[derive(clap::Args)]
+struct Reporting<T: clap::Args> {
+    #[command(flatten)]
+    arguments: T,
+    /// Print the result as one line of JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl<T: clap::Args> Reporting<T> {
+    fn finish(self, command: impl FnOnce(T) -> Result<Printed>) -> u8 {
+        print(command(self.arguments), if self.json { Format::Json } else { Format::Text })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Text,
+    Json,
+}
+
+/// A command's result, in both forms.
+struct Printed {
+    text: Vec<u8>,
+    json: Value,
+    code: u8,
+}
+
+impl Printed {
+    fn new(text: impl AsRef<str>, json: Value) -> Self {
+        let text = text::inert(text.as_ref().trim_end_matches('\n'));
+        Self { text: if text.is_empty() { Vec::new() } else { format!("{text}\n").into() }, json, code: 0 }
+    }
+}
+
+const VERIFICATION_FAILED: u8 = 2;
+const USAGE: u8 = 64;
+
+fn exit_code(error: &Error) -> u8 {
+    match error.kind {
+        ErrorKind::Other => 1,
+        ErrorKind::Agent => 3,
+        ErrorKind::Usage => USAGE,
+        ErrorKind::NoSuchTask => 66,
+        ErrorKind::Credentials => 78,
+    }
+}
+
+pub fn main() -> ExitCode {
+    // Half an engine is worse than none: what a crash leaves is recovered at the next start.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == crate::process::helper::ARGUMENT) {
+        return crate::process::helper::main().map_or_else(|error| print(Err(error), Format::Text), |()| 0).into();
+    }
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) => {
+            error.print().ok();
+            return if error.use_stderr() { USAGE } else { 0 }.into();
+        }
+    };
+    ExitCode::from(match arguments.command {
+        None => print(workstation::open(arguments.workstation), Format::Text),
+        Some(Command::Run(command)) => command.finish(|arguments| Ok(run::run(arguments))),
+        Some(Command::Task(command)) => command.finish(task::run),
+        Some(Command::Config(command)) => command.finish(config::run),
+        Some(Command::Trust(command)) => command.finish(trust::run),
+        Some(Command::Paths(command)) => command.finish(paths::run),
+    })
+}
+
+fn print(result: Result<Printed>, format: Format) -> u8 {
+    let printed = result.unwrap_or_else(|error| {
+        complain(&error);
+        Printed { code: exit_code(&error), ..Printed::new("", json!({"error": error.to_string()})) }
+    });
+    let bytes = if format == Format::Json { format!("{}\n", printed.json).into() } else { printed.text };
+    let mut stdout = std::io::stdout();
+    match stdout.write_all(&bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            say(format!("muster: cannot write the result: {error}"));
+            1
+        }
+        _ => printed.code,
+    }
+}
+
+/// One line or more on stderr. Whatever it quotes stays text.
+fn say(line: impl AsRef<str>) {
+    std::io::stderr().write_all(format!("{}\n", text::inert(line.as_ref())).as_bytes()).ok();
+}
+
+fn complain(error: &Error) {
+    say(format!("muster: {error}"));
+}
+
+/// For a process that nobody watches and that has no flags of its own.
+fn setup() -> Result<Setup> {
+    let (attendance, watch) = (Attendance::Unattended, Watch::Off);
+    Ok(Setup {
+        paths: Paths::discover()?,
+        attendance,
+        watch,
+        trust: Trust::default(),
+        allow: Vec::new(),
+        no_sandbox: false,
+    })
+}
+
+/// Starts an engine for `work`, and shuts it down afterwards, which saves every workspace.
+fn with_engine<T>(setup: Setup, work: impl AsyncFnOnce(&crate::protocol::Client) -> Result<T>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let result = runtime.block_on(async {
+        let client = crate::engine::start(setup);
+        let result = work(&client).await;
+        if let (Err(error), Ok(_)) = (client.shutdown().await, &result) {
+            complain(&error);
+        }
+        result
+    });
+    // A first snapshot that nobody waits for any more may still be running.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,130 @@
+//! A running task's transcript, as lines on stderr.
+
+use super::say;
+use crate::protocol::{
+    CallState, Check, CheckState, Client, Detail, Entry, Event, FileDiff, Item, ItemId, State, Task, TaskId, text,
+};
+use std::collections::{BTreeMap, HashMap};
+
+pub struct Progress {
+    client: Client,
+    root: TaskId,
+    is_watching: bool,
+    tasks: HashMap<TaskId, Task>,
+    /// Text waits until something follows it, since the root's last is the answer and goes to stdout.
+    held: BTreeMap<(TaskId, ItemId), String>,
+    announced: Vec<ItemId>,
+    files: Vec<FileDiff>,
+}
+
+impl Progress {
+    pub fn new(client: Client, root: TaskId, is_watching: bool) -> Self {
+        let (tasks, held, announced, files) = Default::default();
+        Self { client, root, is_watching, tasks, held, announced, files }
+    }
+
+    pub async fn show(&mut self, event: Event) {
+        match event {
+            Event::Item { task, item } => self.item(task, item),
+            Event::Removed { task, item } => drop(self.held.remove(&(task, item))),
+            Event::Task { task } => self.task(*task).await,
+            _ => {}
+        }
+    }
+
+    pub fn finish(mut self) {
+        let sub_agents: Vec<_> = self.tasks.keys().copied().filter(|id| *id != self.root).collect();
+        sub_agents.into_iter().for_each(|id| self.release(id));
+    }
+
+    fn item(&mut self, task: TaskId, item: Item) {
+        let line = match &item.entry {
+            Entry::Text { text } => return drop(self.held.insert((task, item.id), text.clone())),
+            Entry::User { .. } if task == self.root => return,
+            Entry::Thinking { .. } => return,
+            Entry::Call(call) => match &call.state {
+                CallState::Running { .. } if !self.announced.contains(&item.id) => {
+                    self.announced.push(item.id);
+                    format!("→ {} {}", call.name, text::headline(&call.subject(), 160))
+                }
+                CallState::Done(outcome) if outcome.failed => {
+                    let last_line = outcome.text.lines().last().unwrap_or_default();
+                    format!("✗ {} {}: {}", call.name, outcome.summary, text::headline(last_line, 300))
+                }
+                _ => return,
+            },
+            Entry::Notice { text, .. } => return self.say(task, text),
+            entry => text::headline(&describe(entry), 200),
+        };
+        self.release(task);
+        self.say(task, &line);
+    }
+
+    async fn task(&mut self, task: Task) {
+        let before = self.tasks.insert(task.id, task.clone()).unwrap_or_else(|| task.clone());
+        match &task.state {
+            State::Retrying { at_ms, reason } if before.state != task.state => {
+                let wait = text::duration((at_ms - crate::protocol::now_ms()).max(0) as u64);
+                self.say(task.id, &format!("{reason}; trying again in {wait}"));
+            }
+            state if task.id != self.root && before.state.is_live() && !state.is_live() => self.release(task.id),
+            _ => {}
+        }
+        let earlier =
+            |index: usize| before.verification.as_ref().and_then(|run| run.checks.get(index)).map(|check| &check.state);
+        for (index, check) in task.verification.iter().flat_map(|run| run.checks.iter().enumerate()) {
+            if earlier(index) != Some(&check.state) && !matches!(check.state, CheckState::Queued | CheckState::Deferred)
+            {
+                self.say(task.id, &describe_check(check));
+            }
+        }
+        if let Some(change) = task
+            .change
+            .filter(|change| self.is_watching && task.id == self.root && before.change.as_ref() != Some(change))
+        {
+            let files = self.client.diff(task.id, change, Detail::Counts).await.unwrap_or_default();
+            files.iter().filter(|file| !self.files.contains(file)).map(describe_file).for_each(say);
+            let restored = self.files.iter().filter(|old| !files.iter().any(|file| file.path == old.path));
+            restored.for_each(|old| say(format!("  {}  as it was", old.path)));
+            self.files = files;
+        }
+    }
+
+    fn release(&mut self, task: TaskId) {
+        let texts: Vec<_> = self.held.extract_if(.., |(of, _), _| *of == task).map(|(_, text)| text).collect();
+        texts.iter().filter(|text| !text.trim().is_empty()).for_each(|text| self.say(task, text.trim()));
+    }
+
+    fn say(&self, task: TaskId, text: &str) {
+        if task == self.root { say(text) } else { text.lines().for_each(|line| say(format!("[{task}] {line}"))) }
+    }
+}
+
+/// A stored entry, in full.
+pub fn describe(entry: &Entry) -> String {
+    match entry {
+        Entry::User { text } => format!("› {text}"),
+        Entry::Note { text } => format!("· told the agent: {text}"),
+        Entry::Notice { text, .. } => format!("· {text}"),
+        Entry::Thinking { text, .. } => format!("(thinking) {text}"),
+        Entry::Text { text } => text.clone(),
+        Entry::Call(call) => {
+            let result = if let CallState::Done(outcome) = &call.state { &outcome.summary } else { "no result yet" };
+            format!("→ {} {} [{result}]", call.name, call.subject())
+        }
+    }
+}
+
+pub fn describe_check(check: &Check) -> String {
+    let time = check.duration_ms.map(|millis| format!(" in {}", text::duration(millis))).unwrap_or_default();
+    let headline = format!("check {}: {}{time} ({})", check.spec.name, check.state.name(), check.spec.command);
+    if check.has_failed() {
+        format!("{headline}\n{}", text::abridge(check.details().trim(), 3000)).trim().into()
+    } else {
+        headline
+    }
+}
+
+pub fn describe_file(file: &FileDiff) -> String {
+    format!("{} {}  +{} −{}", file.status.letter(), file.path, file.additions, file.deletions)
+}

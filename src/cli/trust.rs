@@ -1,0 +1,36 @@
+//! `muster trust`
+
+use super::Printed;
+use crate::config::{self, Paths};
+use crate::protocol::Result;
+use crate::store::Store;
+use crate::workspace::Location;
+use serde_json::json;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The project's folder
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    workdir: PathBuf,
+    /// Withdraw the trust, and every permission that was granted "always" for this project
+    #[arg(long)]
+    revoke: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<Printed> {
+    let paths = Paths::discover()?;
+    let root = Location::of(&arguments.workdir, &paths)?.root;
+    let file = config::project_file(&root);
+    let text = if arguments.revoke {
+        config::revoke(&paths, &root)?;
+        if paths.database().exists() {
+            Store::open(&paths.database())?.forget_rules(&root)?;
+        }
+        format!("{} is no longer trusted, and has no saved permissions.", root.display())
+    } else {
+        let content = config::trust(&paths, &root)?.replace("\r\n", "\n");
+        format!("{}\n\nTrusted {}, until it changes.", content.trim(), file.display())
+    };
+    Ok(Printed::new(text, json!({"file": file, "trusted": !arguments.revoke})))
+}

@@ -1,0 +1,103 @@
+//! Settings: where they live, how the user's file and a project's combine, and who may set what.
+
+mod edit;
+mod paths;
+mod schema;
+mod secret;
+mod trust;
+
+pub use edit::{key_path, reset, set, unset};
+pub use paths::Paths;
+pub use schema::*;
+pub use secret::api_key;
+pub use trust::{Trust, revoke, trust};
+
+use crate::protocol::{Context, Error, Result, text};
+use std::path::{Path, PathBuf};
+use toml::{Table, Value};
+
+const DEFAULTS: &str = include_str!("defaults.toml");
+/// What a project may set before it is trusted. Checks run in the sandbox, like the agent's commands.
+const HARMLESS: [&str; 3] = ["checks", "theme", "keymap"];
+const USER_ONLY: [&str; 1] = ["providers"];
+
+/// The settings in force for one project.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub settings: Settings,
+    /// The same, in the form that users write.
+    pub table: Table,
+    /// What the project's file asked for and did not get.
+    pub warnings: Vec<String>,
+}
+
+impl Config {
+    pub fn load(paths: &Paths, root: &Path, trust: &Trust) -> Result<Self> {
+        let mut table: Table = DEFAULTS.parse()?;
+        let mut warnings = Vec::new();
+        if let Some(text) = read(&paths.config)? {
+            overlay(&mut table, parse(&text, &paths.config)?);
+        }
+        let file = project_file(root);
+        if let Some(text) = read(&file)? {
+            let mut project = parse(&text, &file)?;
+            let mut withhold = |is_withheld: &dyn Fn(&str) -> bool, why: &str| {
+                let keys: Vec<_> = project.keys().filter(|key| is_withheld(key)).cloned().collect();
+                if !keys.is_empty() {
+                    project.retain(|key, _| !is_withheld(key));
+                    warnings.push(format!("Ignored in .muster.toml: {}. {why}", keys.join(", ")));
+                }
+            };
+            withhold(&|key| USER_ONLY.contains(&key), "Endpoints, keys and prices belong in your own config.toml.");
+            if !trust.covers(paths, root, &text) {
+                withhold(&|key| !HARMLESS.contains(&key), "Read the file, then run `muster trust`.");
+            }
+            overlay(&mut table, project);
+        }
+        let mut settings: Settings = table.clone().try_into()?;
+        let sandbox = &mut settings.sandbox;
+        for path in sandbox.read.iter_mut().chain(&mut sandbox.write).chain(&mut sandbox.sockets) {
+            *path = path.strip_prefix("~").map_or_else(|_| root.join(&*path), |rest| paths.home.join(rest));
+        }
+        Ok(Self { settings, table, warnings })
+    }
+}
+
+pub fn project_file(root: &Path) -> PathBuf {
+    root.join(".muster.toml")
+}
+
+fn read(file: &Path) -> Result<Option<String>> {
+    // A repository can make its file a link to a device that never ends.
+    if !file.is_file() {
+        return Ok(None);
+    }
+    std::fs::read_to_string(file).map(Some).context(|| format!("cannot read {}", file.display()))
+}
+
+/// Checks a file against the schema by itself, so that a fault is reported with its own line.
+fn parse(text: &str, file: &Path) -> Result<Table> {
+    let explain = |error: toml::de::Error| {
+        let start = error.span().map_or(0, |span| span.start);
+        let line = text.bytes().take(start).filter(|byte| *byte == b'\n').count() + 1;
+        let message = error.message().trim();
+        let mut names = message.split('`').skip(1).step_by(2);
+        let meant =
+            names.next().filter(|_| message.starts_with("unknown")).and_then(|given| text::nearest(given, names));
+        let hint = meant.map_or("Correct that line and try again.".into(), |name| format!("Did you mean `{name}`?"));
+        Error::new(format!("{}, line {line}: {message}", file.display())).hint(hint)
+    };
+    toml::from_str::<Settings>(text).map_err(explain)?;
+    text.parse().map_err(explain)
+}
+
+fn overlay(table: &mut Table, upper: Table) {
+    for (key, value) in upper {
+        match (table.get_mut(&key), value) {
+            // A set of checks is one definition of "passes"; two sets do not mix.
+            (Some(Value::Table(lower)), Value::Table(upper)) if key != "checks" => overlay(lower, upper),
+            (Some(Value::Array(lower)), Value::Array(upper)) => lower.extend(upper),
+            (_, value) => drop(table.insert(key, value)),
+        }
+    }
+}

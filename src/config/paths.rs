@@ -1,0 +1,59 @@
+//! Where Muster keeps things. Finding them creates nothing.
+
+use crate::protocol::{Context, Result};
+use etcetera::BaseStrategy;
+use sha2::{Digest, Sha256};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Debug)]
+pub struct Paths {
+    /// The user's home folder.
+    pub home: PathBuf,
+    pub config: PathBuf,
+    pub state: PathBuf,
+}
+
+impl Paths {
+    pub fn discover() -> Result<Self> {
+        let folders = etcetera::choose_base_strategy().context(|| "cannot find your home folder; set HOME")?;
+        let (config, state) = match std::env::var_os("MUSTER_HOME").filter(|home| !home.is_empty()) {
+            Some(home) => (std::path::absolute(&home)?, std::path::absolute(&home)?),
+            None => (folders.config_dir().join("muster"), folders.data_dir().join("muster")),
+        };
+        Ok(Self { home: folders.home_dir().into(), config: config.join("config.toml"), state })
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.state.join("muster.db")
+    }
+
+    pub fn locks(&self) -> PathBuf {
+        self.state.join("locks")
+    }
+
+    pub fn projects(&self) -> PathBuf {
+        self.state.join("projects")
+    }
+
+    /// One project's snapshots, workspaces and trust.
+    pub fn project(&self, root: &Path) -> PathBuf {
+        let name = root.file_name().unwrap_or_default().to_string_lossy();
+        // Tools that run in a workspace stumble over colons, spaces and the like in its path.
+        let name: String = name.chars().filter(char::is_ascii_alphanumeric).take(24).collect();
+        let digest = Sha256::digest(root.as_os_str().as_encoded_bytes());
+        self.projects().join(format!("{name}-{}", hex::encode(&digest[..8])))
+    }
+
+    /// The folders that no agent may read or write.
+    pub fn private(&self) -> Vec<PathBuf> {
+        let folders = self.config.parent().into_iter().chain([self.state.as_path()]);
+        folders.map(|folder| folder.canonicalize().unwrap_or_else(|_| folder.into())).collect()
+    }
+
+    /// Creates a folder, and those above it, for the owner alone.
+    pub fn create(folder: &Path) -> Result<()> {
+        let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
+        created.context(|| format!("cannot create {}", folder.display()))
+    }
+}

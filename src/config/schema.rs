@@ -1,0 +1,142 @@
+//! The form of `config.toml` and `.muster.toml`. Default values are in `defaults.toml`.
+
+use crate::protocol::{CheckSpec, Openings, When};
+use serde::de::{Error, MapAccess, Visitor, value::MapAccessDeserializer};
+use serde::{Deserialize, Deserializer};
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub model: Option<String>,
+    pub agent: String,
+    pub theme: String,
+    pub keymap: String,
+    pub repairs: u32,
+    pub providers: BTreeMap<String, ProviderTable>,
+    /// Absent means "detect them"; an empty table means "none".
+    checks: Option<BTreeMap<String, CheckEntry>>,
+    pub sandbox: Openings,
+    pub permissions: Permissions,
+    pub delegation: Delegation,
+}
+
+impl Settings {
+    pub fn checks(&self) -> Option<Vec<CheckSpec>> {
+        let spec = |(name, CheckEntry(table)): (&String, &CheckEntry)| {
+            let plain = CheckSpec::new(name, &table.command);
+            CheckSpec {
+                dir: Some("".into()),
+                when: table.when.unwrap_or(plain.when),
+                timeout_s: table.timeout.map_or(plain.timeout_s, NonZeroU64::get),
+                lock: table.lock.clone(),
+                ..plain
+            }
+        };
+        Some(self.checks.as_ref()?.iter().map(spec).collect())
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProviderTable {
+    pub api: Option<Api>,
+    pub base_url: Option<String>,
+    pub api_key_env: Option<String>,
+    pub api_key_command: Option<String>,
+    pub models: BTreeMap<String, ModelTable>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Api {
+    OpenaiChat,
+    Anthropic,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ModelTable {
+    pub context: Option<u64>,
+    pub max_output: Option<u64>,
+    pub thinking: Option<Thinking>,
+    pub input_usd_per_million: Option<f64>,
+    pub output_usd_per_million: Option<f64>,
+    pub cache_read_usd_per_million: Option<f64>,
+    pub cache_write_usd_per_million: Option<f64>,
+    pub long_prompt: Option<LongPrompt>,
+}
+
+/// Some models charge more for a whole call once its prompt passes a size.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LongPrompt {
+    pub above: u64,
+    pub input_factor: f64,
+    pub output_factor: f64,
+}
+
+/// How an Anthropic model is asked to think.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Thinking {
+    Adaptive,
+    Budget,
+    /// Leave it to the model.
+    Unset,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Permissions {
+    pub allow: Vec<String>,
+    pub deny: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Delegation {
+    pub depth: usize,
+    /// Sub-agents at every depth, for one message from the user.
+    pub count: usize,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CheckTable {
+    command: String,
+    when: Option<When>,
+    timeout: Option<NonZeroU64>,
+    lock: Option<String>,
+}
+
+/// A command line or a table. An untagged enum would hide which field of the table is wrong.
+#[derive(Clone, Debug)]
+struct CheckEntry(CheckTable);
+
+impl<'de> Deserialize<'de> for CheckEntry {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either;
+        impl<'de> Visitor<'de> for Either {
+            type Value = CheckTable;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                f.write_str("a command line in quotes, or a table with `command`")
+            }
+
+            fn visit_str<E: Error>(self, command: &str) -> Result<CheckTable, E> {
+                Ok(CheckTable { command: command.into(), ..CheckTable::default() })
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<CheckTable, A::Error> {
+                CheckTable::deserialize(MapAccessDeserializer::new(map))
+            }
+        }
+        let table = deserializer.deserialize_any(Either)?;
+        if table.command.trim().is_empty() {
+            return Err(D::Error::custom("a check needs a command, since an empty one always passes"));
+        }
+        Ok(Self(table))
+    }
+}

@@ -1,0 +1,175 @@
+//! The user's three decisions about a change: accept, reject and undo.
+
+use super::Live;
+use super::delegation::News;
+use super::sync::moved_branch;
+use crate::protocol::{Change, Error, Gate, Result, Selection, Stat, Tone, TreeId, text};
+use crate::workspace::{OnConflict, blocking};
+use std::sync::Arc;
+
+impl Live {
+    /// What lands is what the user saw. Whatever the agent has done since stays pending.
+    pub(super) async fn accept(self: &Arc<Self>, selection: Selection, gate: Gate) -> Result<Stat> {
+        if self.parent.is_some() {
+            return self.accept_into_parent(selection).await;
+        }
+        let (task, project) = (self.task(), self.workspace().project.clone());
+        let step = Change {
+            base: selection.seen.base.clone(),
+            head: self.selected(selection.seen.clone(), selection.paths).await?,
+        };
+        if gate == Gate::Careful && !task.options.in_place {
+            if project.branch() != task.branch {
+                return Err(Error::new(moved_branch(&project.branch(), &task.branch))
+                    .hint("Switch back, sync the task, or accept anyway."));
+            }
+            self.pass_accept_checks(&selection.seen).await?;
+        }
+
+        let _moving = self.moving.lock().await;
+        self.check_was_seen(&selection.seen)?;
+        let before = if task.options.in_place { self.change()? } else { self.refresh_while_moving().await? };
+        let (store, id, accepted) = (self.engine.store.clone(), self.id, step.clone());
+        store.add_snapshot(id, "accept", &before)?;
+        blocking(move || {
+            if task.options.in_place {
+                return store.finish_landing(store.begin_landing(id, &accepted, &accepted)?);
+            }
+            let mut landing = None;
+            let merged = project
+                .apply(&accepted, |checkout| store.begin_landing(id, checkout, &accepted).map(|id| landing = Some(id)));
+            landing
+                .map(
+                    |landing| {
+                        if merged.is_ok() { store.finish_landing(landing) } else { store.revert_landing(landing) }
+                    },
+                )
+                .transpose()?;
+            refuse_overlap(&merged?.conflicts, "accepted", "Sync the task, so that the agent can resolve it.")
+        })
+        .await?;
+        self.move_to(Change { base: step.head.clone(), head: before.head }).await?;
+        self.conclude_decision(&step, "Accepted", None).await
+    }
+
+    async fn accept_into_parent(&self, selection: Selection) -> Result<Stat> {
+        let task = self.task();
+        self.check_is_at_rest("accept it")?;
+        if task.merged.as_ref() == Some(&selection.seen.head) || !selection.paths.is_empty() {
+            return Err(Error::new("a sub-agent's change lands with its parent's")
+                .hint(format!("Accept task {}.", self.root().id)));
+        }
+        if task.change != Some(selection.seen) {
+            return Err(changed_since());
+        }
+        self.tell_parent(News::Decision);
+        self.report_to_parent().await;
+        Ok(task.stat)
+    }
+
+    pub(super) async fn reject(&self, selection: Selection) -> Result<Stat> {
+        self.check_is_at_rest("reject")?;
+        let Change { base, head } = selection.seen.clone();
+        let kept = self.selected(Change { base: head.clone(), head: base }, selection.paths).await?;
+        let moving = self.moving.lock().await;
+        self.check_was_seen(&selection.seen)?;
+        let before = self.catch_up_while_moving().await?;
+        let saved = self.engine.store.add_snapshot(self.id, "reject", &before)?;
+        let merged = self.workspace().merge(head.clone(), kept.clone(), OnConflict::Refuse).await?;
+        refuse_overlap(&merged.conflicts, "rejected", "Look at the diff again.")?;
+        self.move_to(Change { base: before.base, head: merged.tree }).await?;
+        drop(moving);
+
+        let rejected = Change { base: kept, head };
+        self.tell_agent(format!(
+            "The user rejected your changes to {}. They are gone from your files.",
+            self.files_of(&rejected).await?
+        ))?;
+        if self.task().merged.is_some() {
+            self.tell_parent(News::Decision);
+            self.report_to_parent().await;
+        }
+        self.conclude_decision(&rejected, "Rejected", Some(saved)).await
+    }
+
+    pub(super) async fn undo(&self) -> Result<Stat> {
+        self.check_is_at_rest("undo")?;
+        let _moving = self.moving.lock().await;
+        let store = &self.engine.store;
+        let nothing = || Error::new(format!("task {} has landed nothing that could be undone", self.id));
+        let landing = store.landings(self.id)?.pop().ok_or_else(nothing)?;
+        let before = self.catch_up_while_moving().await?;
+        store.add_snapshot(self.id, "undo", &before)?;
+        let saved = store.add_snapshot(self.id, "undo (what was undone)", &landing.accepted)?;
+        let (project, back) =
+            (self.workspace().project.clone(), Change { base: landing.checkout.head, head: landing.checkout.base });
+        let merged = blocking(move || project.apply(&back, |_| Ok(()))).await?;
+        refuse_overlap(&merged.conflicts, "undone", "Take back your later edits there first.")?;
+        store.revert_landing(landing.id)?;
+
+        let Change { base: old, head: new } = landing.accepted.clone();
+        let head = self.workspace().merge(new.clone(), old.clone(), OnConflict::KeepOurs).await?.tree;
+        let base =
+            self.with_objects(move |objects| objects.merge(&new, &before.base, &old, OnConflict::KeepOurs)).await?.tree;
+        self.move_to(Change { base, head }).await?;
+        self.tell_agent(format!(
+            "The user undid your accepted changes to {}. They are gone from your files too.",
+            self.files_of(&landing.accepted).await?
+        ))?;
+        self.conclude_decision(&landing.accepted, "Undid", Some(saved)).await
+    }
+
+    /// `change.base`, moved to `change.head` in the named files or in all.
+    async fn selected(&self, change: Change, paths: Vec<String>) -> Result<TreeId> {
+        let base = change.base.clone();
+        let nothing = match &paths[..] {
+            [] => format!("task {} has no pending change", self.id),
+            paths => format!("task {} has no pending change to {}", self.id, text::some_of(paths)),
+        };
+        let tree = if paths.is_empty() {
+            change.head
+        } else {
+            self.with_objects(move |objects| objects.select(&change, &paths)).await?
+        };
+        if tree == base { Err(Error::new(nothing)) } else { Ok(tree) }
+    }
+
+    fn check_was_seen(&self, seen: &Change) -> Result<()> {
+        if self.change()?.base == seen.base { Ok(()) } else { Err(changed_since()) }
+    }
+
+    pub(super) fn check_is_at_rest(&self, action: &str) -> Result<()> {
+        match self.task().state.is_live() {
+            true => Err(Error::new(format!("task {} is working", self.id))
+                .hint(format!("Stop it or let it finish, then {action}."))),
+            false => Ok(()),
+        }
+    }
+
+    async fn conclude_decision(&self, change: &Change, verb: &str, saved: Option<i64>) -> Result<Stat> {
+        let (stat, landings) = (self.stat(change).await?, self.engine.store.landings(self.id)?.len() as u32);
+        self.update(|task| task.landings = landings)?;
+        match saved {
+            None => self.notify(Tone::Success, format!("{verb} {stat}.")),
+            Some(number) => self.notify(
+                Tone::Info,
+                format!("{verb} {stat}. It is kept: muster task diff {} --snapshot {number}", self.id),
+            ),
+        }?;
+        Ok(stat)
+    }
+}
+
+fn refuse_overlap(conflicts: &[String], verb: &str, hint: &str) -> Result<()> {
+    match conflicts {
+        [] => Ok(()),
+        files => {
+            Err(Error::new(format!("nothing was {verb}: the change overlaps other edits in {}", text::some_of(files)))
+                .hint(hint))
+        }
+    }
+}
+
+fn changed_since() -> Error {
+    Error::new("the diff has changed since you saw it").hint("Look at it again.")
+}

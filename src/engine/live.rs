@@ -1,0 +1,234 @@
+//! A task that this process owns, and what it keeps in memory.
+
+use super::delegation::News;
+use super::journal::Journal;
+use super::{Engine, Rules, locked};
+use crate::protocol::{Change, Detail, Entry, Error, Event, Result, Stat, Task, TaskHandle, TaskId, Tone, text};
+use crate::tools::Bench;
+use crate::workspace::{Objects, Role, Workspace, blocking};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+
+pub struct Live {
+    pub engine: Arc<Engine>,
+    pub id: TaskId,
+    pub parent: Option<Arc<Live>>,
+    pub bench: Arc<Bench>,
+    pub journal: Journal,
+    /// Held while base or head moves. Take a parent's before a child's.
+    pub moving: tokio::sync::Mutex<()>,
+    /// Held by a run of the checks, so that the next one finds its workspace free and warm.
+    pub checking: tokio::sync::Mutex<()>,
+    /// Wakes a turn that waits for sub-agents.
+    pub news: Notify,
+    record: Mutex<Task>,
+    control: Mutex<Control>,
+    activity: watch::Sender<Activity>,
+    /// A root task's lock stands for its whole family.
+    _lock: Option<std::fs::File>,
+}
+
+/// What is going on, as opposed to what is stored.
+#[derive(Default)]
+pub struct Control {
+    pub turn: Option<CancellationToken>,
+    /// Something arrived that the running turn has not taken in.
+    pub is_owed_turn: bool,
+    pub checks: Option<CancellationToken>,
+    /// Counts runs of the checks, so that a cancelled one cannot overwrite its successor.
+    pub check_runs: u64,
+    pub repairs_made: u32,
+    pub delegated: usize,
+    /// Sub-agents that this agent has yet to hear about.
+    pub children: BTreeMap<TaskId, News>,
+    /// Base is being taken right now, so the waiting messages need no sync.
+    pub is_fresh: bool,
+    /// The sync that the user said no to. They are not asked the same again.
+    pub declined_sync: Option<String>,
+    rules: Option<Arc<Rules>>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Activity {
+    pub turns: usize,
+    pub checks: usize,
+}
+
+/// Counts as activity until it is dropped. One stage takes its successor's before it drops its own.
+pub struct Busy(watch::Sender<Activity>, fn(&mut Activity) -> &mut usize);
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        self.0.send_modify(|activity| *self.1(activity) -= 1);
+    }
+}
+
+impl Live {
+    pub fn new(engine: &Arc<Engine>, task: Task, parent: Option<Arc<Live>>, lock: Option<std::fs::File>) -> Arc<Self> {
+        let (id, (handle, requests)) = (task.id, TaskHandle::channel());
+        let role = if task.options.in_place { Role::InPlace(id) } else { Role::Agent(id) };
+        let head = task.change.as_ref().map(|change| change.head.clone());
+        let bench = Bench::new(handle, Workspace::new(engine.project(&task.root), task.subdir.clone(), role, head));
+        let (moving, checking, news, control, activity) = Default::default();
+        let (engine, journal, record) = (engine.clone(), Journal::new(engine.clone(), id), Mutex::new(task));
+        let live = Arc::new(Self {
+            engine,
+            id,
+            parent,
+            bench,
+            journal,
+            moving,
+            checking,
+            news,
+            record,
+            control,
+            activity,
+            _lock: lock,
+        });
+        tokio::spawn(super::requests::serve(Arc::downgrade(&live), requests));
+        locked(&live.engine.tasks).insert(id, live.clone());
+        live
+    }
+
+    pub fn task(&self) -> Task {
+        locked(&self.record).clone()
+    }
+
+    /// Stores and publishes the record, if `change` altered it.
+    pub fn update<T>(&self, change: impl FnOnce(&mut Task) -> T) -> Result<T> {
+        let mut record = locked(&self.record);
+        let (before, value) = (record.clone(), change(&mut record));
+        if *record != before {
+            let saved = self.engine.store.save_task(&record);
+            self.engine.bus.publish(Event::Task { task: Box::new(record.clone()) });
+            saved?;
+        }
+        Ok(value)
+    }
+
+    pub fn control(&self) -> MutexGuard<'_, Control> {
+        locked(&self.control)
+    }
+
+    pub fn workspace(&self) -> &Arc<Workspace> {
+        &self.bench.workspace
+    }
+
+    /// This task, its parent, and so on.
+    pub fn lineage(&self) -> impl Iterator<Item = &Live> {
+        std::iter::successors(Some(self), |live| live.parent.as_deref())
+    }
+
+    pub fn root(&self) -> &Live {
+        self.lineage().last().unwrap_or(self)
+    }
+
+    pub fn children(&self) -> Vec<Arc<Live>> {
+        let is_child = |live: &&Arc<Live>| live.parent.as_ref().is_some_and(|parent| parent.id == self.id);
+        locked(&self.engine.tasks).values().filter(is_child).cloned().collect()
+    }
+
+    /// A whole family works under one reading of the settings.
+    pub fn rules(&self) -> Result<Arc<Rules>> {
+        let mut control = self.root().control();
+        match &control.rules {
+            Some(rules) => Ok(rules.clone()),
+            None => Ok(control.rules.insert(Arc::new(self.engine.rules(&self.workspace().project.root)?)).clone()),
+        }
+    }
+
+    /// The user may have changed the settings. In place, so may the agent, so there they stay.
+    pub fn forget_rules(&self) {
+        let root = self.root();
+        if !root.task().options.in_place || !root.workspace().has_started() {
+            root.control().rules = None;
+        }
+    }
+
+    pub fn busy(&self, with: fn(&mut Activity) -> &mut usize) -> Busy {
+        self.activity.send_modify(|activity| *with(activity) += 1);
+        Busy(self.activity.clone(), with)
+    }
+
+    pub async fn until(&self, test: fn(&Activity) -> bool) {
+        self.activity.subscribe().wait_for(test).await.ok();
+    }
+
+    pub async fn wait(&self) -> Task {
+        self.until(|activity| activity.turns + activity.checks == 0).await;
+        self.task()
+    }
+
+    pub fn is_in_turn(&self) -> bool {
+        self.control().turn.is_some()
+    }
+
+    pub fn notify(&self, tone: Tone, text: impl Into<String>) -> Result<()> {
+        self.journal.add(Entry::notice(tone, text), None).map(drop)
+    }
+
+    /// The agent hears it at its next step.
+    pub fn tell_agent(&self, note: String) -> Result<()> {
+        self.update(|task| task.notes.push(note))
+    }
+
+    pub fn change(&self) -> Result<Change> {
+        self.task().change.ok_or_else(|| Error::new(format!("task {} has not changed anything", self.id)))
+    }
+
+    /// Takes a snapshot of the workspace as the new head.
+    pub async fn refresh(&self) -> Result<Change> {
+        let _moving = self.moving.lock().await;
+        self.refresh_while_moving().await
+    }
+
+    pub async fn refresh_while_moving(&self) -> Result<Change> {
+        let base = match self.task().change {
+            Some(change) => change.base,
+            None => self.workspace().start().await?,
+        };
+        let change = self.move_to(Change { base, head: self.workspace().snapshot().await? }).await?;
+        let omissions = self.workspace().take_omissions().await?;
+        if !omissions.is_empty() {
+            self.notify(Tone::Warning, format!("Left out of snapshots and diffs: {}.", text::some_of(&omissions)))?;
+        }
+        Ok(change)
+    }
+
+    pub async fn move_to(&self, change: Change) -> Result<Change> {
+        let before = self.task();
+        if before.change.as_ref() != Some(&change) {
+            let stat = self.stat(&change).await?;
+            self.update(|task| (task.change, task.stat) = (Some(change.clone()), stat))?;
+            if before.change.is_some_and(|old| old.head != change.head) {
+                self.cancel_checks();
+            }
+        }
+        Ok(change)
+    }
+
+    pub async fn stat(&self, change: &Change) -> Result<Stat> {
+        if change.base == change.head {
+            return Ok(Stat::default());
+        }
+        let change = change.clone();
+        self.with_objects(move |objects| Ok(Stat::of(&objects.diff(&change, Detail::Counts)?))).await
+    }
+
+    /// The files that a change touches, as a phrase.
+    pub async fn files_of(&self, change: &Change) -> Result<String> {
+        let change = change.clone();
+        let paths = self.with_objects(move |objects| objects.changed_paths(&change.base, &change.head)).await?;
+        Ok(text::some_of(&Vec::from_iter(paths.iter().map(|path| String::from_utf8_lossy(path)))))
+    }
+
+    pub async fn with_objects<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Objects) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let project = self.workspace().project.clone();
+        blocking(move || work(&project.objects()?)).await
+    }
+}

@@ -1,0 +1,145 @@
+//! Owns the tasks: starts, steers, stops, checks, lands and recovers them.
+
+mod approvals;
+mod bus;
+mod checks;
+mod commands;
+mod delegation;
+mod journal;
+mod landing;
+mod live;
+mod ownership;
+mod requests;
+mod sync;
+mod turn;
+
+use crate::config::{Config, Paths, Trust};
+use crate::protocol::{Client, Envelope, Level, Result, Task, TaskId};
+use crate::store::Store;
+use crate::tools::{Policy, Rule};
+use crate::workspace::{Project, blocking};
+use live::Live;
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+use tokio::sync::mpsc;
+
+/// What holds for every task of this process, and is not stored with any.
+#[derive(Clone)]
+pub struct Setup {
+    pub paths: Paths,
+    pub attendance: Attendance,
+    pub watch: Watch,
+    pub trust: Trust,
+    pub allow: Vec<Rule>,
+    pub no_sandbox: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Attendance {
+    /// Someone answers approvals and reviews changes.
+    Attended,
+    Unattended,
+}
+
+/// How a diff is kept current during a turn. At its end the diff is exact either way.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Watch {
+    Off,
+    Events,
+    Poll(Duration),
+}
+
+/// Returns at once. Commands wait while the store opens and crashed tasks are recovered.
+pub fn start(setup: Setup) -> Client {
+    let (client, envelopes) = Client::channel();
+    tokio::spawn(serve(setup, envelopes));
+    client
+}
+
+async fn serve(setup: Setup, mut envelopes: mpsc::UnboundedReceiver<Envelope>) {
+    let engine = Engine::open(setup).await;
+    while let Some(envelope) = envelopes.recv().await {
+        match (envelope, engine.clone()) {
+            (Envelope::Subscribe { after, events }, Ok(engine)) => engine.bus.subscribe(after, events),
+            (Envelope::Subscribe { .. }, Err(_)) => {}
+            (Envelope::Command(_, reply), Err(error)) => drop(reply.send(Err(error))),
+            (Envelope::Command(command, reply), Ok(engine)) => {
+                let mut work = Box::pin(async move { drop(reply.send(engine.execute(*command).await)) });
+                // Up to its first wait a command runs here, so two messages cannot swap places.
+                if futures_util::poll!(&mut work).is_pending() {
+                    tokio::spawn(work);
+                }
+            }
+        }
+    }
+}
+
+struct Engine {
+    setup: Setup,
+    store: Store,
+    bus: bus::Bus,
+    approvals: approvals::Queue,
+    projects: Mutex<HashMap<PathBuf, Arc<Project>>>,
+    /// The tasks that this process owns.
+    tasks: Mutex<BTreeMap<TaskId, Arc<Live>>>,
+    /// Held while a task is being taken over.
+    adoption: tokio::sync::Mutex<()>,
+    /// Sub-agents' checks only inform, so they take turns and leave the machine to those that decide.
+    sub_agent_checks: tokio::sync::Mutex<()>,
+}
+
+/// A project's settings, with this process's flags on top.
+struct Rules {
+    config: Config,
+    policy: Policy,
+}
+
+impl Engine {
+    async fn open(setup: Setup) -> Result<Arc<Self>> {
+        let paths = setup.paths.clone();
+        let store = blocking(move || {
+            [paths.locks(), paths.projects()].iter().try_for_each(|folder| Paths::create(folder))?;
+            Store::open(&paths.database())
+        });
+        let (bus, approvals, projects, tasks, adoption, sub_agent_checks) = Default::default();
+        let engine =
+            Arc::new(Self { setup, store: store.await?, bus, approvals, projects, tasks, adoption, sub_agent_checks });
+        engine.recover_orphans().await?;
+        Ok(engine)
+    }
+
+    fn project(&self, root: &Path) -> Arc<Project> {
+        let new = || Arc::new(Project::new(root.into(), self.setup.paths.clone()));
+        locked(&self.projects).entry(root.into()).or_insert_with(new).clone()
+    }
+
+    fn rules(&self, root: &Path) -> Result<Rules> {
+        let mut config = Config::load(&self.setup.paths, root, &self.setup.trust)?;
+        let settings = &mut config.settings;
+        if self.setup.no_sandbox {
+            settings.sandbox.level = Level::None;
+            settings.permissions.allow.extend(["bash".into(), "network".into()]);
+        }
+        let policy = Policy::new(&settings.permissions.allow, &settings.permissions.deny)?;
+        Ok(Rules { policy: policy.allowing(self.setup.allow.clone()), config })
+    }
+
+    fn owned(&self, id: TaskId) -> Option<Arc<Live>> {
+        locked(&self.tasks).get(&id).cloned()
+    }
+
+    /// The freshest record of a task, without taking it over.
+    fn task(&self, id: TaskId) -> Result<Task> {
+        self.owned(id).map_or_else(|| self.store.task(id), |live| Ok(live.task()))
+    }
+
+    fn is_attended(&self) -> bool {
+        self.setup.attendance == Attendance::Attended
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a panic ends the process")
+}

@@ -1,0 +1,120 @@
+//! One process owns a task, by a file lock. A task that is claimed but not locked has lost its process.
+
+use super::{Engine, Live, locked};
+use crate::protocol::{Change, CheckState, Context, Error, Event, Result, State, Task, TaskId};
+use futures_util::future::BoxFuture;
+use std::fs::{File, TryLockError};
+use std::sync::Arc;
+
+impl Engine {
+    pub(super) fn create(self: &Arc<Self>, task: Task, parent: Option<Arc<Live>>) -> Result<Arc<Live>> {
+        let task = Task { id: self.store.create_task(&task)?, ..task };
+        let lock = parent.is_none().then(|| self.lock(task.id)).transpose()?;
+        self.store.claim_task(task.id)?;
+        self.bus.publish(Event::Task { task: Box::new(task.clone()) });
+        Ok(Live::new(self, task, parent, lock))
+    }
+
+    /// Takes the task over, with those above it, unless another process has it.
+    pub(super) async fn own(self: &Arc<Self>, id: TaskId) -> Result<Arc<Live>> {
+        if let Some(live) = self.owned(id) {
+            return Ok(live);
+        }
+        let _adoption = self.adoption.lock().await;
+        self.adopt(id).await
+    }
+
+    fn adopt(self: &Arc<Self>, id: TaskId) -> BoxFuture<'_, Result<Arc<Live>>> {
+        Box::pin(async move {
+            if let Some(live) = self.owned(id) {
+                return Ok(live);
+            }
+            let (parent, lock) = match self.store.task(id)?.parent {
+                Some(parent) => (Some(self.adopt(parent).await?), None),
+                None => (None, Some(self.lock(id)?)),
+            };
+            // Read again under the lock: the last owner may have written in between.
+            let live = Live::new(self, self.store.task(id)?, parent, lock);
+            if !self.store.claim_task(id)? {
+                // Still claimed, it is tried again later, and its folder stays out of the pool.
+                live.recover()
+                    .await
+                    .inspect_err(|_| drop(locked(&self.tasks).remove(&id)))
+                    .context(|| format!("cannot recover task {id}"))?;
+            }
+            self.bus.publish(Event::Task { task: Box::new(live.task()) });
+            Ok(live)
+        })
+    }
+
+    fn lock(&self, id: TaskId) -> Result<File> {
+        let file = File::create(self.setup.paths.locks().join(format!("task-{id}")))?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => Err(Error::new(format!("task {id} is open in another Muster"))
+                .hint("Act on it there, or close it there first.")),
+            locked => Ok(locked.map(|()| file)?),
+        }
+    }
+
+    /// Stops a root task and its sub-agents, saves their work, and lets other processes have them.
+    pub(super) async fn release(&self, root: &Live) -> Result<()> {
+        root.stop().await;
+        let family: Vec<_> = locked(&self.tasks).values().filter(|live| live.root().id == root.id).cloned().collect();
+        let mut outcome = Ok(());
+        for live in family.iter().rev() {
+            outcome = outcome.and(live.release_workspace().await.and_then(|()| self.store.release_task(live.id)));
+            locked(&self.tasks).remove(&live.id);
+        }
+        outcome
+    }
+
+    pub(super) async fn recover_orphans(self: &Arc<Self>) -> Result<()> {
+        for id in self.store.claimed_tasks()? {
+            // Most belong to a Muster that is running. Any other fault shows when the task is next used.
+            self.own(id).await.ok();
+        }
+        let roots: Vec<_> = locked(&self.tasks).values().filter(|live| live.parent.is_none()).cloned().collect();
+        for root in roots {
+            self.release(&root).await.ok();
+        }
+        Ok(())
+    }
+}
+
+impl Live {
+    /// Nothing is run again: what was in flight is marked as unknown, and the files are saved as they are.
+    async fn recover(&self) -> Result<()> {
+        let task = self.task();
+        self.engine.store.abandon_calls(self.id)?;
+        self.journal.seal(
+            "outcome unknown",
+            "Outcome unknown: Muster ended while this call ran. Check its effect before you repeat it.",
+        )?;
+        let landings = self.engine.store.landings(self.id)?.len() as u32;
+        self.update(|task| {
+            task.landings = landings;
+            if task.state.is_live() {
+                task.state = State::Interrupted;
+            }
+            let checks = task.verification.iter_mut().flat_map(|run| &mut run.checks);
+            checks
+                .filter(|check| matches!(check.state, CheckState::Queued | CheckState::Running { .. }))
+                .for_each(|check| check.state = CheckState::Cancelled);
+        })?;
+        if task.change.is_some() && (task.state.is_live() || !task.options.in_place) {
+            self.workspace().reclaim().await?;
+            self.refresh().await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn release_workspace(&self) -> Result<()> {
+        let _moving = self.moving.lock().await;
+        let workspace = self.workspace();
+        workspace.end_commands().await;
+        if let Some(Change { base, .. }) = self.task().change.filter(|_| !self.task().options.in_place) {
+            self.move_to(Change { base, head: workspace.snapshot().await? }).await?;
+        }
+        workspace.release().await
+    }
+}

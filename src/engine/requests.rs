@@ -1,0 +1,153 @@
+//! The engine's end of a `TaskHandle`.
+
+use super::Live;
+use crate::protocol::{Entry, Item, Progress, Responder, Result, State, TaskRequest};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::Instant;
+
+/// At most this much of a stream is lost if the process is killed.
+const FLUSH_AFTER: Duration = Duration::from_millis(250);
+
+pub async fn serve(live: Weak<Live>, mut requests: UnboundedReceiver<TaskRequest>) {
+    let flush = tokio::time::sleep(Duration::ZERO);
+    tokio::pin!(flush);
+    let mut is_flush_due = false;
+    loop {
+        tokio::select! {
+            request = requests.recv() => {
+                let (Some(request), Some(live)) = (request, live.upgrade()) else { return };
+                if !is_flush_due && matches!(request, TaskRequest::Append(..) | TaskRequest::Report(Progress::Output(..))) {
+                    flush.as_mut().reset(Instant::now() + FLUSH_AFTER);
+                    is_flush_due = true;
+                }
+                // What cannot be stored here fails the agent's next call that awaits the store.
+                live.handle(request).ok();
+            }
+            _ = &mut flush, if is_flush_due => {
+                is_flush_due = false;
+                live.upgrade().map(|live| live.journal.flush());
+            }
+        }
+    }
+}
+
+impl Live {
+    fn handle(self: Arc<Self>, request: TaskRequest) -> Result<()> {
+        let (store, id) = (&self.engine.store, self.id);
+        match request {
+            // A stopped turn's last requests must not reopen what has been sealed.
+            TaskRequest::Add(entry, source, reply) if !reply.is_closed() => {
+                drop(reply.send(self.journal.add(entry, source)))
+            }
+            TaskRequest::Replace(item, reply) if !reply.is_closed() => drop(reply.send(self.journal.replace(item))),
+            TaskRequest::Delegate(brief, reply) if !reply.is_closed() => {
+                finish(reply, async move { self.delegate(brief).await })
+            }
+            TaskRequest::Add(..) | TaskRequest::Replace(..) | TaskRequest::Delegate(..) => {}
+            TaskRequest::Append(item, text) => self.journal.append(item, text),
+            TaskRequest::Remove(item) => self.journal.remove(item)?,
+            TaskRequest::Report(progress) => self.take_in(progress)?,
+            TaskRequest::Preamble(None, reply) => drop(reply.send(store.preamble(id))),
+            TaskRequest::Preamble(Some(preamble), reply) => {
+                drop(reply.send(store.freeze_preamble(id, &preamble).map(|()| None)))
+            }
+            TaskRequest::History(reply) => drop(reply.send(store.items(id, None, usize::MAX).map(|page| page.items))),
+            TaskRequest::Inbox(reply) => drop(tokio::spawn(self.inbox(reply))),
+            TaskRequest::Approve(permission, reply) => {
+                withdrawable(reply, async move { self.approve(permission).await })
+            }
+            TaskRequest::Ask(text, choices, reply) => {
+                withdrawable(reply, async move { Ok(self.ask(text, choices).await) })
+            }
+            TaskRequest::Collect(child, mut reply) => drop(tokio::spawn(async move {
+                tokio::select! {
+                    ended = self.await_child(child) => drop(reply.send(async { self.collect(&*ended?).await }.await)),
+                    _ = reply.closed() => {}
+                }
+            })),
+            TaskRequest::StopChild(child, reply) => finish(reply, async move {
+                self.child(child).await?.stop().await;
+                Ok(())
+            }),
+        }
+        Ok(())
+    }
+
+    fn take_in(&self, progress: Progress) -> Result<()> {
+        let set_state = |state| {
+            self.update(|task| {
+                if task.state.is_live() {
+                    task.state = state;
+                }
+            })
+        };
+        match progress {
+            Progress::Retrying { at_ms, reason } => set_state(State::Retrying { at_ms, reason }),
+            Progress::Working => set_state(State::Working),
+            Progress::Plan(plan) => self.update(|task| task.plan = plan),
+            Progress::Output(item, output) => {
+                self.journal.set_output(item, output);
+                Ok(())
+            }
+            Progress::Replied(context) => self.count_usage(context),
+        }
+    }
+
+    pub(super) fn count_usage(&self, context: Option<crate::protocol::ContextUse>) -> Result<()> {
+        self.lineage().try_for_each(|live| {
+            let (usage, context) = (self.engine.store.usage(live.id)?, context.filter(|_| live.id == self.id));
+            live.update(|task| (task.usage, task.context) = (usage, context.or(task.context)))
+        })
+    }
+
+    /// The gap between two steps, when no tool is running.
+    async fn inbox(self: Arc<Self>, reply: Responder<Vec<Item>>) {
+        let _turn = self.busy(|activity| &mut activity.turns);
+        let deliver = async {
+            self.journal.end_step()?;
+            self.hear_from_children().await?;
+            let is_fresh = std::mem::take(&mut self.control().is_fresh);
+            if !is_fresh && !self.task().queued.is_empty() {
+                self.sync_before_message().await?;
+            }
+            if reply.is_closed() {
+                return Ok(Vec::new());
+            }
+            self.control().is_owed_turn = false;
+            let waiting = self.task();
+            let (notes, messages) = (waiting.notes.len(), waiting.queued.len());
+            let entries = waiting
+                .notes
+                .into_iter()
+                .map(|text| Entry::Note { text })
+                .chain(waiting.queued.into_iter().map(|text| Entry::User { text }));
+            // Into the transcript first: a crash in between repeats a message, and loses none.
+            let items = entries.map(|entry| self.journal.add(entry, None)).collect::<Result<_>>()?;
+            self.update(|task| {
+                task.notes.drain(..notes.min(task.notes.len()));
+                task.queued.drain(..messages.min(task.queued.len()));
+            })?;
+            Ok(items)
+        };
+        let items = deliver.await;
+        reply.send(items).ok();
+    }
+}
+
+/// For work that must not be cut short once it has begun.
+fn finish<T: Send + 'static>(reply: Responder<T>, work: impl Future<Output = Result<T>> + Send + 'static) {
+    tokio::spawn(async move { reply.send(work.await).ok() });
+}
+
+/// For a question that leaves the queue when its asker is stopped.
+fn withdrawable<T: Send + 'static>(mut reply: Responder<T>, work: impl Future<Output = Result<T>> + Send + 'static) {
+    tokio::spawn(async move {
+        tokio::select! {
+            biased;
+            _ = reply.closed() => {}
+            answer = work => drop(reply.send(answer)),
+        }
+    });
+}

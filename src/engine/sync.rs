@@ -1,0 +1,135 @@
+//! Sync: moves a task's base to the checkout as it is now, and carries its change along.
+
+use super::Live;
+use crate::protocol::{Change, Error, Result, Tone, text};
+use crate::workspace::{OnConflict, blocking};
+
+const AGREE: &str = "Sync";
+
+impl Live {
+    pub(super) async fn sync_before_message(&self) -> Result<()> {
+        if self.parent.is_none() && !self.task().options.in_place {
+            self.sync().await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn sync_on_request(&self) -> Result<()> {
+        if self.parent.is_some() {
+            return Err(Error::new("a sub-agent follows its parent, not the checkout")
+                .hint(format!("Sync task {}.", self.root().id)));
+        }
+        self.check_is_at_rest("sync")?;
+        if self.task().options.in_place {
+            return self.absorb_outside_edits().await;
+        }
+        self.control().declined_sync = None;
+        if self.sync().await? {
+            Ok(())
+        } else {
+            self.notify(Tone::Info, "The task already has everything in your checkout.")
+        }
+    }
+
+    /// Returns whether there was anything to take.
+    async fn sync(&self) -> Result<bool> {
+        let (project, task) = (self.workspace().project.clone(), self.task());
+        let Some(Change { base, .. }) = task.change else { return Ok(false) };
+        let (now, branch) = blocking(move || Ok((project.snapshot()?, project.branch()))).await?;
+        if now == base && branch == task.branch {
+            return self.workspace().follow_checkout().await.map(|()| false);
+        }
+        let (Change { base, head }, theirs) = (self.refresh().await?, now.clone());
+        let conflicts =
+            self.with_objects(move |objects| objects.merge(&base, &head, &theirs, OnConflict::Refuse)).await?.conflicts;
+        let doubts = [
+            (branch != task.branch).then(|| format!("{}.", moved_branch(&branch, &task.branch))),
+            (!conflicts.is_empty()).then(|| {
+                format!(
+                    "Your edits overlap this task's in {}; the agent would get conflict markers.",
+                    text::some_of(&conflicts)
+                )
+            }),
+        ];
+        let doubts = doubts.into_iter().flatten().collect::<Vec<_>>().join(" ");
+        if !doubts.is_empty() && !self.may_sync(doubts).await? {
+            return Ok(true);
+        }
+
+        let _moving = self.moving.lock().await;
+        let (before, project) = (self.refresh_while_moving().await?, self.workspace().project.clone());
+        // An accept, or the time that the question took, may have moved the checkout again.
+        let now = blocking(move || project.snapshot()).await?;
+        self.engine.store.add_snapshot(self.id, "sync", &before)?;
+        let merged = self.workspace().merge(before.base.clone(), now.clone(), OnConflict::Mark).await?;
+        self.move_to(Change { base: now.clone(), head: merged.tree }).await?;
+        self.update(|task| task.branch = branch)?;
+        if now != before.base {
+            let mut note = format!(
+                "The user changed these files, and yours now include that: {}.",
+                self.files_of(&Change { base: before.base, head: now }).await?
+            );
+            if !merged.conflicts.is_empty() {
+                note += &format!(
+                    " Their edits conflict with yours in {}. Resolve that first: look for conflict markers.",
+                    text::some_of(&merged.conflicts)
+                );
+            }
+            self.tell_agent(note)?;
+        }
+        self.workspace().follow_checkout().await.map(|()| true)
+    }
+
+    async fn may_sync(&self, doubts: String) -> Result<bool> {
+        if self.control().declined_sync.as_ref() == Some(&doubts) {
+            return Ok(false);
+        }
+        let turn = self.control().turn.clone().unwrap_or_default();
+        let question = self
+            .ask(format!("{doubts} Bring the task up to date?"), vec![AGREE.into(), "Leave the task as it is".into()]);
+        let Some(answer) = turn.run_until_cancelled(question).await else { return Ok(false) };
+        if answer.as_deref() == Some(AGREE) {
+            return Ok(true);
+        }
+        self.notify(Tone::Warning, format!("Not synced. {doubts}"))?;
+        self.control().declined_sync = Some(doubts);
+        Ok(false)
+    }
+
+    /// Brings head up to date. In place and between turns, what changed is the user's doing, so base takes it too.
+    pub(super) async fn catch_up(&self) -> Result<Change> {
+        let _moving = self.moving.lock().await;
+        self.catch_up_while_moving().await
+    }
+
+    pub(super) async fn catch_up_while_moving(&self) -> Result<Change> {
+        if self.task().options.in_place && !self.is_in_turn() {
+            self.absorb_while_moving().await
+        } else {
+            self.refresh_while_moving().await
+        }
+    }
+
+    pub(super) async fn absorb_outside_edits(&self) -> Result<()> {
+        let _moving = self.moving.lock().await;
+        self.absorb_while_moving().await.map(drop)
+    }
+
+    async fn absorb_while_moving(&self) -> Result<Change> {
+        let Some(before) = self.task().change else { return self.refresh_while_moving().await };
+        let edits = Change { base: before.head, head: self.workspace().snapshot().await? };
+        if edits.base != edits.head {
+            self.tell_agent(format!("The user changed these files: {}.", self.files_of(&edits).await?))?;
+        }
+        let head = edits.head.clone();
+        let base = self
+            .with_objects(move |objects| objects.merge(&edits.base, &before.base, &edits.head, OnConflict::KeepOurs))
+            .await?;
+        self.move_to(Change { base: base.tree, head }).await
+    }
+}
+
+pub(super) fn moved_branch(now: &Option<String>, then: &Option<String>) -> String {
+    let name = |branch: &Option<String>| branch.clone().unwrap_or_else(|| "a detached HEAD".into());
+    format!("Your checkout is now on {}, and this task started on {}", name(now), name(then))
+}

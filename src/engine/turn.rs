@@ -1,0 +1,230 @@
+//! A turn: from a message, through the agent's work, to the snapshot at its end.
+
+use super::delegation::News;
+use super::{Live, Rules, Watch};
+use crate::agent::{Agent, Kind, Own, Rank, Shell};
+use crate::protocol::{Change, Error, ErrorKind, Result, State, Tone, now_ms};
+use crate::provider::{Account, Door, Model};
+use crate::{process, tools};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio_util::sync::CancellationToken;
+
+/// Lets a burst of file events pass before the next snapshot.
+const QUIET: Duration = Duration::from_millis(15);
+
+impl Live {
+    pub(super) fn send(self: &Arc<Self>, text: String) -> Result<()> {
+        if text.trim().is_empty() {
+            return Err(Error::new("the message is empty").kind(ErrorKind::Usage));
+        }
+        self.update(|task| task.queued.push(text))?;
+        self.on_users_word();
+        Ok(())
+    }
+
+    pub(super) fn resume(self: &Arc<Self>) -> Result<()> {
+        let task = self.task();
+        if task.state.is_live() || (task.state == State::Idle && task.queued.is_empty()) {
+            return Err(Error::new(format!("task {} was not cut short", self.id)).hint("Send it a message to go on."));
+        }
+        let note = "Your last turn was cut short. Carry on with it.".to_owned();
+        if task.queued.is_empty() && !task.notes.contains(&note) {
+            self.tell_agent(note)?;
+        }
+        self.on_users_word();
+        Ok(())
+    }
+
+    /// The allowances for repairs and sub-agents start afresh.
+    fn on_users_word(self: &Arc<Self>) {
+        if !self.root().is_in_turn() {
+            self.forget_rules();
+        }
+        self.control().repairs_made = 0;
+        self.root().control().delegated = 0;
+        self.begin_turn();
+    }
+
+    /// During a turn, this makes sure that the agent takes another step.
+    pub(super) fn begin_turn(self: &Arc<Self>) {
+        let (cancel, is_fresh) = (CancellationToken::new(), !self.workspace().has_started());
+        let mut control = self.control();
+        control.is_owed_turn = control.turn.is_some();
+        if control.is_owed_turn {
+            return self.news.notify_one();
+        }
+        (control.turn, control.is_fresh) = (Some(cancel.clone()), is_fresh);
+        let (live, busy) = (self.clone(), self.busy(|activity| &mut activity.turns));
+        drop(control);
+        self.tell_parent(News::Ending);
+        let stored = self.update(|task| (task.state, task.turn_ms, task.closed) = (State::Working, now_ms(), false));
+        tokio::spawn(async move {
+            let outcome = cancel
+                .run_until_cancelled(async {
+                    stored?;
+                    live.work().await
+                })
+                .await;
+            live.conclude(outcome).await;
+            drop(busy);
+        });
+    }
+
+    /// Returns once the turn, the checks and the sub-agents have ended.
+    pub(super) async fn stop(&self) {
+        self.cancel_all();
+        self.wait_for_family().await;
+    }
+
+    fn cancel_all(&self) {
+        let mut control = self.control();
+        control.is_owed_turn = false;
+        control.turn.iter().chain(&control.checks).for_each(CancellationToken::cancel);
+        drop(control);
+        self.children().iter().for_each(|child| child.cancel_all());
+    }
+
+    async fn wait_for_family(&self) {
+        self.wait().await;
+        for child in self.children() {
+            Box::pin(child.wait_for_family()).await;
+        }
+    }
+
+    async fn work(self: &Arc<Self>) -> Result<()> {
+        let (rules, workspace) = (self.rules()?, self.workspace());
+        workspace.project.check_is_workable()?;
+        let openings = &rules.config.settings.sandbox;
+        if !self.engine.is_attended() && !self.engine.setup.no_sandbox && !process::can_confine(openings.level).await {
+            return Err(Error::new("there is no sandbox, and nobody to ask before each command")
+                .hint("Install bubblewrap, or pass --no-sandbox to run commands unconfined."));
+        }
+        let agent = self.agent(&rules).await?;
+        workspace.set_openings(openings.clone()).await;
+        if workspace.has_started() && self.task().options.in_place {
+            self.absorb_outside_edits().await?;
+        }
+        let steps = async {
+            agent.turn(&self.bench).await?;
+            while self.has_more_to_hear().await {
+                agent.turn(&self.bench).await?;
+            }
+            Ok(())
+        };
+        // The first snapshot is taken while the first request is in flight.
+        tokio::select! {
+            outcome = steps => outcome,
+            Err(error) = self.keep_diff_current() => Err(error),
+        }
+    }
+
+    async fn agent(&self, rules: &Rules) -> Result<Box<dyn Agent>> {
+        let (settings, options) = (&rules.config.settings, self.task().options);
+        let name = options.agent.unwrap_or_else(|| settings.agent.clone());
+        let kind = Kind::named(&name)?;
+        if kind == Kind::Shell {
+            self.update(|task| task.options.agent = Some(name))?;
+            return Ok(Box::new(Shell { policy: rules.policy.clone() }));
+        }
+        let model = Model::resolve(settings, options.model.as_deref())?;
+        let account = Account { task: self.id, root: self.root().id, ceiling: self.root().task().options.ceiling };
+        let door = Door::open(model, self.engine.store.clone(), account).await?;
+        // From here on the task keeps its agent and model, whatever becomes of the defaults.
+        self.update(|task| (task.options.agent, task.options.model) = (Some(name), Some(door.model.name.clone())))?;
+        let may_delegate = self.lineage().count() <= settings.delegation.depth;
+        let is_offered = |name: &String| {
+            options.tools.as_ref().is_none_or(|chosen| chosen.contains(name)) && (may_delegate || name != "delegate")
+        };
+        let tools = tools::names().map(String::from).filter(is_offered).collect();
+        Ok(Box::new(Own { door, tools, rank: if self.parent.is_some() { Rank::Sub } else { Rank::Root } }))
+    }
+
+    /// Waits while sub-agents are at work in the background.
+    async fn has_more_to_hear(&self) -> bool {
+        loop {
+            let awaited: Vec<_> = self.control().children.keys().copied().collect();
+            let is_working = |id: &_| self.engine.owned(*id).is_some_and(|child| child.is_in_turn());
+            if !self.task().queued.is_empty() || !awaited.iter().all(is_working) {
+                return true;
+            }
+            if awaited.is_empty() {
+                return false;
+            }
+            self.news.notified().await;
+        }
+    }
+
+    async fn keep_diff_current(&self) -> Result<()> {
+        let (workspace, watch) = (self.workspace(), self.engine.setup.watch);
+        if self.task().change.is_none() {
+            let tree = workspace.start().await?;
+            self.update(|task| task.change = task.change.take().or(Some(Change { base: tree.clone(), head: tree })))?;
+        }
+        if watch == Watch::Events {
+            workspace.set_watching(true).await?;
+        }
+        loop {
+            match watch {
+                Watch::Off => return Ok(()),
+                Watch::Events => workspace.touched.notified().await,
+                Watch::Poll(interval) => tokio::time::sleep(interval).await,
+            }
+            let started = std::time::Instant::now();
+            // A command may be halfway through something. The snapshot at the end is the one that must succeed.
+            self.refresh().await.ok();
+            tokio::time::sleep(QUIET.max(started.elapsed())).await;
+        }
+    }
+
+    /// `outcome` is absent if the turn was stopped.
+    async fn conclude(self: &Arc<Self>, outcome: Option<Result<()>>) {
+        let saved = self.save_work(&outcome).await;
+        let state = match (outcome, saved) {
+            (Some(Err(error)), _) | (_, Err(error)) => State::Failed(error),
+            (Some(Ok(())), _) => State::Idle,
+            (None, _) => State::Stopped,
+        };
+        let is_owed = self.control().is_owed_turn;
+        let checks = if is_owed || state == State::Stopped { Ok(()) } else { self.check_after_turn(&state).await };
+        // The record shows the end even if the store cannot take it; the next start then finds it interrupted.
+        self.update(|task| task.state = state).ok();
+        checks.or_else(|error| self.notify(Tone::Error, format!("The checks could not start: {error}"))).ok();
+        let is_owed = {
+            let mut control = self.control();
+            control.turn = None;
+            control.is_owed_turn
+        };
+        if is_owed {
+            return self.begin_turn();
+        }
+        self.report_to_parent().await;
+    }
+
+    async fn save_work(&self, outcome: &Option<Result<()>>) -> Result<()> {
+        let workspace = self.workspace();
+        if matches!(outcome, Some(Ok(()))) {
+            self.journal.end_step()?;
+        } else {
+            let children = self.children();
+            children.iter().filter(|child| child.is_in_turn()).for_each(|child| child.cancel_all());
+            self.journal
+                .seal("stopped", "The call was stopped before it ended, and may have had part of its effect.")?;
+            for child in children {
+                child.until(|activity| activity.turns == 0).await;
+            }
+            workspace.settle().await;
+        }
+        self.count_usage(None)?;
+        if !matches!(outcome, Some(Ok(()))) && !workspace.has_started() {
+            return Ok(());
+        }
+        // Nobody will come back to a server that such a task left running, and it could still write.
+        if self.parent.is_some() || !self.engine.is_attended() {
+            workspace.end_commands().await;
+        }
+        workspace.set_watching(false).await?;
+        self.refresh().await?;
+        if self.parent.is_some() { self.release_workspace().await } else { Ok(()) }
+    }
+}

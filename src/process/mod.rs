@@ -1,0 +1,53 @@
+//! Spawning, confining and stopping commands.
+//!
+//! A [`Plan`] says what a sandbox may touch. A [`Sandbox`] is one long-lived helper process confined
+//! by it, which runs the commands, so that each costs no more than a bare shell.
+
+mod blocked;
+mod bubblewrap;
+mod caches;
+mod capture;
+mod descendants;
+mod environment;
+pub mod helper;
+#[cfg(target_os = "linux")]
+mod landlock;
+mod plan;
+mod ports;
+mod sandbox;
+mod seatbelt;
+mod wire;
+
+pub use blocked::diagnose;
+pub use caches::lend_cargo_cache;
+pub use plan::{Layout, Plan};
+pub use sandbox::Sandbox;
+pub use wire::{Ending, Exit, Job};
+
+use crate::protocol::Level;
+use tokio::sync::OnceCell;
+
+/// The strongest level that this machine offers, up to `limit`.
+pub async fn level(limit: Level) -> Level {
+    static FULL: OnceCell<bool> = OnceCell::const_new();
+    let probe = || async { if cfg!(target_os = "macos") { seatbelt::is_present() } else { bubblewrap::works().await } };
+    if limit == Level::Full && *FULL.get_or_init(probe).await {
+        Level::Full
+    } else if limit >= Level::Files && has_landlock() {
+        Level::Files
+    } else {
+        Level::None
+    }
+}
+
+/// Whether [`level`] is above `None`. Where Landlock settles that, no probe has to run first.
+pub async fn can_confine(limit: Level) -> bool {
+    (limit >= Level::Files && has_landlock()) || level(limit).await != Level::None
+}
+
+fn has_landlock() -> bool {
+    #[cfg(target_os = "linux")]
+    return landlock::is_present();
+    #[cfg(not(target_os = "linux"))]
+    false
+}

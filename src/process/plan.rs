@@ -1,0 +1,197 @@
+//! What one sandbox may touch. Every level enforces the same plan by its own means.
+
+use super::{caches, environment};
+use crate::protocol::{Level, Openings};
+use serde::{Deserialize, Serialize};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+const SYSTEM: &[&str] = &[
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/etc",
+    "/opt",
+    "/sys",
+    "/nix/store",
+    "/snap",
+    "/run/current-system",
+    "/home/linuxbrew",
+    "/etc/resolv.conf",
+    "/System",
+    "/Library",
+    "/Applications/Xcode.app",
+];
+
+/// Toolchains that install under the home folder. None of these holds credentials.
+const TOOLCHAINS: &[&str] = &[
+    ".rustup",
+    ".pyenv",
+    ".nvm",
+    ".volta",
+    ".bun/bin",
+    ".deno/bin",
+    ".asdf",
+    ".rbenv",
+    ".sdkman/candidates",
+    ".local/lib",
+    ".local/pipx",
+    ".local/share/pipx",
+    ".local/share/mise",
+    ".local/share/fnm",
+    ".local/share/pnpm",
+    ".local/share/uv/python",
+    ".local/share/uv/tools",
+    ".tool-versions",
+    ".m2/repository",
+    caches::GO_DOWNLOADS,
+];
+
+/// Where a workspace's parts are on the host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Layout {
+    /// The files to work on. In place, this is the checkout itself.
+    pub files: PathBuf,
+    pub checkout: PathBuf,
+    /// Stands in for the home folder, and holds what is downloaded.
+    pub home: PathBuf,
+    pub tmp: PathBuf,
+    /// What git needs to read, and may not write.
+    pub git: Vec<PathBuf>,
+    /// The project's Python environment, relative to the checkout.
+    pub venv: Option<PathBuf>,
+    pub user_home: PathBuf,
+    /// Muster's own state and settings.
+    pub private: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub level: Level,
+    pub layout: Layout,
+    pub has_network: bool,
+    pub(super) read: Vec<PathBuf>,
+    pub(super) write: Vec<PathBuf>,
+    /// Withheld although a folder above is allowed.
+    pub(super) hidden: Vec<PathBuf>,
+    pub(super) devices: Vec<PathBuf>,
+    pub(super) sockets: Vec<PathBuf>,
+    pub(super) ports: Vec<u16>,
+    #[serde(skip)]
+    pub(super) environment: Vec<(String, std::ffi::OsString)>,
+    passed: Vec<String>,
+}
+
+impl Plan {
+    pub fn new(level: Level, layout: Layout, openings: &Openings) -> Self {
+        let existing = |paths: &[PathBuf]| paths.iter().filter(|path| path.exists()).cloned().collect::<Vec<_>>();
+        let mut read = allow_list(&layout);
+        read.extend(existing(&openings.read));
+        let mut hidden = system_secrets();
+        hidden.extend(layout.private.iter().cloned());
+        hidden.push(layout.checkout.clone());
+        let mut plan = Self {
+            level,
+            has_network: level == Level::None,
+            read,
+            write: existing(&openings.write),
+            hidden,
+            devices: if openings.gpu { gpu_devices() } else { Vec::new() },
+            sockets: existing(&openings.sockets),
+            ports: openings.ports.clone(),
+            environment: Vec::new(),
+            passed: openings.env.clone(),
+            layout,
+        };
+        plan.environment = environment::of(&plan, &plan.passed);
+        plan
+    }
+
+    pub fn with_network(&self) -> Self {
+        let mut plan = Self { has_network: true, ..self.clone() };
+        plan.environment = environment::of(&plan, &plan.passed);
+        plan
+    }
+
+    /// Whether the workspace appears at the checkout's own path, and the stand-ins at `~` and `/tmp`.
+    pub fn is_mounted(&self) -> bool {
+        self.level == Level::Full && cfg!(target_os = "linux")
+    }
+
+    /// The workspace, as commands see it.
+    pub fn root(&self) -> &Path {
+        if self.is_mounted() { &self.layout.checkout } else { &self.layout.files }
+    }
+
+    /// For a host path outside the workspace, with its links resolved.
+    pub fn can_read(&self, path: &Path) -> bool {
+        self.allows(&self.read, path) || self.can_write(path)
+    }
+
+    pub fn can_write(&self, path: &Path) -> bool {
+        self.allows(&self.write, path)
+    }
+
+    pub fn is_private(&self, path: &Path) -> bool {
+        self.layout.private.iter().any(|folder| path.starts_with(folder))
+    }
+
+    /// The nearest rule above `path` decides, as with mounts.
+    fn allows(&self, list: &[PathBuf], path: &Path) -> bool {
+        let nearest = |list: &[PathBuf]| {
+            list.iter().filter(|above| path.starts_with(above)).map(|above| above.iter().count()).max()
+        };
+        !self.is_private(path) && nearest(list) > nearest(&self.hidden)
+    }
+}
+
+fn allow_list(layout: &Layout) -> Vec<PathBuf> {
+    let mut paths: Vec<PathBuf> = SYSTEM.iter().map(PathBuf::from).collect();
+    paths.extend(TOOLCHAINS.iter().map(|folder| layout.user_home.join(folder)));
+    paths.extend(environment::toolchain_folders());
+    paths.extend(caches::cargo_config(&layout.user_home));
+    for folder in std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()) {
+        if let Some(prefix) = folder.parent().filter(|_| folder.ends_with("bin")) {
+            paths.extend(["lib", "lib64", "libexec", "include", "pyvenv.cfg"].map(|part| prefix.join(part)));
+        }
+        paths.push(folder);
+    }
+    let resolved: Vec<_> = paths
+        .iter()
+        .filter(|path| path.is_absolute())
+        .filter_map(|path| Some((path, path.canonicalize().ok()?)))
+        .collect();
+    let is_too_wide = |real: &Path| layout.user_home.starts_with(real) || real == Path::new("/tmp");
+    // What PATH names inside the checkout, such as an active virtual environment, means the workspace's copy.
+    let wanted = resolved.into_iter().filter(|(_, real)| !is_too_wide(real) && !real.starts_with(&layout.checkout));
+    let mut paths: Vec<_> = wanted.flat_map(|(path, real)| [path.clone(), real]).collect();
+    paths.sort();
+    paths.dedup_by(|path, above| path.starts_with(above));
+    paths
+}
+
+/// File modes keep the system's secrets from an ordinary user, but not from root.
+fn system_secrets() -> Vec<PathBuf> {
+    let entries = |folder: &Path| std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut secrets: Vec<_> = [PathBuf::from("/etc/environment")].into_iter().filter(|file| file.is_file()).collect();
+    let mut folders = if rustix::process::geteuid().is_root() { vec![PathBuf::from("/etc")] } else { Vec::new() };
+    while let Some(folder) = folders.pop() {
+        for entry in entries(&folder).filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink())) {
+            match entry.metadata() {
+                Ok(metadata) if metadata.permissions().mode() & 0o004 == 0 => secrets.push(entry.path()),
+                Ok(metadata) if metadata.is_dir() => folders.push(entry.path()),
+                _ => {}
+            }
+        }
+    }
+    secrets
+}
+
+fn gpu_devices() -> Vec<PathBuf> {
+    let is_gpu = |name: &str| name.starts_with("nvidia") || matches!(name, "dri" | "kfd" | "dxg");
+    let devices = std::fs::read_dir("/dev").into_iter().flatten().flatten();
+    devices.filter(|device| is_gpu(&device.file_name().to_string_lossy())).map(|device| device.path()).collect()
+}

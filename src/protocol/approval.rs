@@ -1,0 +1,77 @@
+//! What waits for the user in the one queue, and their answers.
+
+use super::{ApprovalId, TaskId};
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Approval {
+    pub id: ApprovalId,
+    pub task: TaskId,
+    pub request: Request,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// `always` holds the rules that answering "always" would save.
+    Permission {
+        permission: Permission,
+        always: Vec<String>,
+    },
+    Question {
+        text: String,
+        choices: Vec<String>,
+    },
+}
+
+/// Something that the permission policy decides on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Permission {
+    /// Free unless a rule denies it: the tool stays inside the sandbox.
+    Confined {
+        tool: String,
+        subject: String,
+    },
+    /// A command line with no sandbox around it.
+    Unconfined(String),
+    /// A command line with the network.
+    Network(String),
+    /// The package manager's download command, with the network.
+    Fetch(String),
+    Read(PathBuf),
+    Write(PathBuf),
+}
+
+impl Permission {
+    /// Completes "wants to …".
+    pub fn action(&self) -> String {
+        match self {
+            Self::Confined { tool, .. } => format!("use {tool}"),
+            Self::Unconfined(_) => "run a command without a sandbox".into(),
+            Self::Network(_) => "use the network".into(),
+            Self::Fetch(_) => "download the project's dependencies".into(),
+            Self::Read(_) => "read outside its workspace".into(),
+            Self::Write(_) => "write outside its workspace".into(),
+        }
+    }
+
+    pub fn subject(&self) -> String {
+        match self {
+            Self::Confined { subject: text, .. } | Self::Unconfined(text) | Self::Network(text) | Self::Fetch(text) => {
+                text.clone()
+            }
+            Self::Read(path) | Self::Write(path) => path.display().to_string(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Once,
+    Always,
+    Deny { reason: String },
+    Reply(String),
+}

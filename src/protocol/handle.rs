@@ -1,0 +1,124 @@
+//! What an agent or a tool holds. It can ask for things; it cannot accept a change or grant an approval.
+
+use super::*;
+use tokio::sync::{mpsc, oneshot};
+
+#[derive(Clone, Debug)]
+pub struct TaskHandle(mpsc::UnboundedSender<TaskRequest>);
+
+/// The asker has gone, for example by being stopped, once this reports `closed`.
+pub type Responder<T> = oneshot::Sender<Result<T>>;
+
+/// What the engine's end of a [`TaskHandle`] receives, in the order of sending.
+pub enum TaskRequest {
+    Add(Entry, Option<Source>, Responder<Item>),
+    Replace(Item, Responder<()>),
+    Append(ItemId, String),
+    Remove(ItemId),
+    Report(Progress),
+    Preamble(Option<Preamble>, Responder<Option<Preamble>>),
+    History(Responder<Vec<Item>>),
+    Inbox(Responder<Vec<Item>>),
+    Approve(Permission, Responder<()>),
+    Ask(String, Vec<String>, Responder<Option<String>>),
+    Delegate(Brief, Responder<TaskId>),
+    Collect(TaskId, Responder<Outcome>),
+    StopChild(TaskId, Responder<()>),
+}
+
+pub enum Progress {
+    Retrying {
+        at_ms: i64,
+        reason: String,
+    },
+    Working,
+    /// A model call has ended.
+    Replied(Option<ContextUse>),
+    Plan(Vec<Todo>),
+    /// A running call printed something; this is the end of its output.
+    Output(ItemId, String),
+}
+
+/// What a sub-agent is asked to do.
+pub struct Brief {
+    pub prompt: String,
+    pub agent: Option<String>,
+    pub model: Option<String>,
+}
+
+impl TaskHandle {
+    pub fn channel() -> (Self, mpsc::UnboundedReceiver<TaskRequest>) {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        (Self(sender), receiver)
+    }
+
+    /// Returns once the item is stored.
+    pub async fn emit(&self, entry: Entry, source: Option<Source>) -> Result<Item> {
+        self.call(|reply| TaskRequest::Add(entry, source, reply)).await
+    }
+
+    /// Returns once the item is stored.
+    pub async fn replace(&self, item: Item) -> Result<()> {
+        self.call(|reply| TaskRequest::Replace(item, reply)).await
+    }
+
+    pub fn append(&self, item: ItemId, text: String) {
+        self.0.send(TaskRequest::Append(item, text)).ok();
+    }
+
+    pub fn remove(&self, item: ItemId) {
+        self.0.send(TaskRequest::Remove(item)).ok();
+    }
+
+    pub fn report(&self, progress: Progress) {
+        self.0.send(TaskRequest::Report(progress)).ok();
+    }
+
+    /// The conversation's frozen preamble, which `first` makes if there is none yet.
+    pub async fn preamble(&self, first: impl FnOnce() -> Preamble) -> Result<Preamble> {
+        if let Some(frozen) = self.call(|reply| TaskRequest::Preamble(None, reply)).await? {
+            return Ok(frozen);
+        }
+        let preamble = first();
+        self.call(|reply| TaskRequest::Preamble(Some(preamble.clone()), reply)).await?;
+        Ok(preamble)
+    }
+
+    pub async fn history(&self) -> Result<Vec<Item>> {
+        self.call(TaskRequest::History).await
+    }
+
+    /// Marks the gap between two steps: waiting notes and messages join the transcript, and are returned.
+    pub async fn inbox(&self) -> Result<Vec<Item>> {
+        self.call(TaskRequest::Inbox).await
+    }
+
+    /// Fails with the reason when the policy or the user says no.
+    pub async fn approve(&self, permission: Permission) -> Result<()> {
+        self.call(|reply| TaskRequest::Approve(permission, reply)).await
+    }
+
+    /// Absent when nobody is there, or the user declined to answer.
+    pub async fn ask(&self, question: String, choices: Vec<String>) -> Result<Option<String>> {
+        self.call(|reply| TaskRequest::Ask(question, choices, reply)).await
+    }
+
+    pub async fn delegate(&self, brief: Brief) -> Result<TaskId> {
+        self.call(|reply| TaskRequest::Delegate(brief, reply)).await
+    }
+
+    /// Waits for a sub-agent, and merges its change into this task's workspace.
+    pub async fn collect(&self, child: TaskId) -> Result<Outcome> {
+        self.call(|reply| TaskRequest::Collect(child, reply)).await
+    }
+
+    pub async fn stop_child(&self, child: TaskId) -> Result<()> {
+        self.call(|reply| TaskRequest::StopChild(child, reply)).await
+    }
+
+    async fn call<T>(&self, request: impl FnOnce(Responder<T>) -> TaskRequest) -> Result<T> {
+        let (sender, reply) = oneshot::channel();
+        self.0.send(request(sender)).ok();
+        reply.await.map_err(|_| Error::new("the task has been closed"))?
+    }
+}

@@ -1,0 +1,63 @@
+//! How commands are confined, what the user opened, and what got blocked.
+
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    None,
+    Files,
+    #[default]
+    Full,
+}
+
+impl Level {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Files => "files",
+            Self::Full => "full",
+        }
+    }
+}
+
+/// The `[sandbox]` table.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Openings {
+    /// The strongest level to use. The machine may offer less.
+    pub level: Level,
+    pub ports: Vec<u16>,
+    pub sockets: Vec<PathBuf>,
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    pub env: Vec<String>,
+    pub gpu: bool,
+}
+
+/// Something that a command wanted and the sandbox withheld.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Blocked {
+    Dependencies,
+    Network,
+    Port(u16),
+    Socket(PathBuf),
+    Read(PathBuf),
+    Write(PathBuf),
+}
+
+impl std::fmt::Display for Blocked {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let (what, setting) = match self {
+            Self::Dependencies => ("downloading dependencies".into(), "--allow fetch, or approve the download".into()),
+            Self::Network => ("the network".into(), "--allow network, or [permissions] allow = [\"network\"]".into()),
+            Self::Port(port) => (format!("port {port}"), format!("[sandbox] ports = [{port}]")),
+            Self::Socket(path) => (format!("the socket {}", path.display()), format!("[sandbox] sockets = [{path:?}]")),
+            Self::Read(path) => (format!("reading {}", path.display()), format!("[sandbox] read = [{path:?}]")),
+            Self::Write(path) => (format!("writing {}", path.display()), format!("[sandbox] write = [{path:?}]")),
+        };
+        write!(f, "The sandbox blocked {what}. To allow it: {setting}")
+    }
+}

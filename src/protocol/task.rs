@@ -1,0 +1,176 @@
+//! A task: an agent, a transcript, a workspace and a verdict.
+
+use super::{Change, CheckSpec, Error, Stat, TaskId, TreeId, Verdict, Verification};
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Task {
+    pub id: TaskId,
+    pub parent: Option<TaskId>,
+    pub title: String,
+    pub created_ms: i64,
+    /// The user's checkout.
+    pub root: PathBuf,
+    /// Where the task works, relative to `root`.
+    pub subdir: PathBuf,
+    /// The checkout's branch when base was last taken.
+    pub branch: Option<String>,
+    pub options: Options,
+    pub state: State,
+    /// When the latest turn began.
+    pub turn_ms: i64,
+    /// Absent until the first snapshot is done.
+    pub change: Option<Change>,
+    pub stat: Stat,
+    /// For a sub-agent: the head that its parent last took.
+    pub merged: Option<TreeId>,
+    /// How many landings undo can still revert.
+    pub landings: u32,
+    pub verification: Option<Verification>,
+    /// This task's calls and those of its sub-agents. Absent where a model reported none.
+    pub usage: Option<Usage>,
+    pub context: Option<ContextUse>,
+    pub plan: Vec<Todo>,
+    /// Messages from the user that the agent gets at its next step.
+    pub queued: Vec<String>,
+    /// What Muster will tell the agent with them.
+    pub notes: Vec<String>,
+    /// Every permission that this task or a sub-agent was refused.
+    pub denials: Vec<String>,
+    /// The user put it away, so the workstation does not bring it up by itself.
+    pub closed: bool,
+}
+
+impl Task {
+    pub fn has_pending_change(&self) -> bool {
+        self.change.as_ref().is_some_and(|change| change.base != change.head)
+    }
+
+    /// The latest run of the checks, unless the tree has changed since.
+    pub fn current_verification(&self) -> Option<&Verification> {
+        self.verification.as_ref().filter(|run| self.change.as_ref().is_some_and(|change| change.head == run.tree))
+    }
+
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.current_verification()?.verdict()
+    }
+
+    /// Its messages are command lines, and it has no model.
+    pub fn is_shell(&self) -> bool {
+        self.options.agent.as_deref() == Some("shell")
+    }
+
+    pub fn is_checking(&self) -> bool {
+        self.verification.as_ref().is_some_and(|run| run.verdict().is_none())
+    }
+}
+
+/// What the user chose for one task. An absent field comes from the configuration.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub agent: Option<String>,
+    pub model: Option<String>,
+    /// When not empty, these replace the configured and detected checks.
+    pub checks: Vec<CheckSpec>,
+    pub repairs: Option<u32>,
+    pub in_place: bool,
+    /// `muster run` started it without `--review`, so resuming it applies a verified result too.
+    pub applies_itself: bool,
+    /// The only tools on offer.
+    pub tools: Option<Vec<String>>,
+    /// For the task and its sub-agents together.
+    pub ceiling: Option<Money>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// The last turn ended well.
+    #[default]
+    Idle,
+    Working,
+    Retrying {
+        at_ms: i64,
+        reason: String,
+    },
+    Stopped,
+    /// Muster ended in mid-turn.
+    Interrupted,
+    Failed(Error),
+}
+
+impl State {
+    pub fn is_live(&self) -> bool {
+        matches!(self, Self::Working | Self::Retrying { .. })
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Idle => "idle",
+            Self::Working => "working",
+            Self::Retrying { .. } => "retrying",
+            Self::Stopped => "stopped",
+            Self::Interrupted => "interrupted",
+            Self::Failed(_) => "failed",
+        }
+    }
+}
+
+/// Billionths of a US dollar.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Money(pub i64);
+
+impl Money {
+    pub fn from_usd(usd: f64) -> Self {
+        Self((usd * 1e9).round() as i64)
+    }
+
+    pub fn usd(self) -> f64 {
+        self.0 as f64 / 1e9
+    }
+}
+
+impl std::fmt::Display for Money {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let digits = if self.usd() < 0.1 { 4 } else { 2 };
+        write!(f, "${:.digits$}", self.usd())
+    }
+}
+
+/// Tokens as the provider counted them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// The whole prompt, cached or not.
+    pub input: u64,
+    pub output: u64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+    /// Worked out from a price list; absent where a price is unknown.
+    pub cost: Option<Money>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ContextUse {
+    pub used: u64,
+    pub window: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Todo {
+    pub text: String,
+    #[serde(default)]
+    pub status: TodoStatus,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TodoStatus {
+    #[default]
+    Pending,
+    InProgress,
+    #[serde(alias = "completed")]
+    Done,
+}

@@ -1,0 +1,87 @@
+//! Small forms of text that the screen, the command line and the agent's notes share.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+
+/// Text that cannot drive a terminal: controls other than newline and tab become visible.
+pub fn inert(text: &str) -> Cow<'_, str> {
+    let is_bidi =
+        |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{200e}' | '\u{200f}' | '\u{61c}');
+    let is_active = |c: char| (c.is_control() && c != '\n' && c != '\t') || is_bidi(c);
+    if !text.contains(is_active) {
+        return text.into();
+    }
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            c if !is_active(c) => shown.push(c),
+            '\0'..='\x1f' => shown.extend(char::from_u32(0x2400 + c as u32)),
+            c => drop(write!(shown, "<U+{:04X}>", c as u32)),
+        }
+    }
+    shown.into()
+}
+
+/// The first line, cut to `limit` characters.
+pub fn headline(text: &str, limit: usize) -> String {
+    let text = text.trim();
+    let line: String = text.lines().next().unwrap_or_default().chars().take(limit).collect();
+    if line.len() < text.len() { format!("{}…", line.trim_end()) } else { line }
+}
+
+/// At most about `limit` bytes: a third from the start and the rest from the end, where errors are.
+pub fn abridge(text: &str, limit: usize) -> Cow<'_, str> {
+    if text.len() <= limit {
+        return text.into();
+    }
+    let (head, tail) = (text.floor_char_boundary(limit / 3), text.ceil_char_boundary(text.len() - limit * 2 / 3));
+    format!("{}\n[… {} bytes left out …]\n{}", &text[..head], tail - head, &text[tail..]).into()
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A list that stays short however many names there are.
+pub fn some_of(names: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 12;
+    let list = names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    if names.len() > SHOWN { format!("{list} and {} more", names.len() - SHOWN) } else { list }
+}
+
+pub fn duration(millis: u64) -> String {
+    match millis / 1000 {
+        0 if millis < 100 => format!("{millis} ms"),
+        0..10 => format!("{:.1} s", millis as f64 / 1000.0),
+        seconds @ 10..120 => format!("{seconds} s"),
+        seconds @ 120..7200 => format!("{} min", seconds / 60),
+        seconds => format!("{} h", seconds / 3600),
+    }
+}
+
+/// The candidate that `given` most likely meant, if any is close.
+pub fn nearest<'a>(given: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let scored = candidates.into_iter().map(|name| (strsim::jaro_winkler(given, name), name));
+    scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn controls_become_visible() {
+        for (text, shown) in [
+            ("plain\ttext\n", "plain\ttext\n"),
+            ("\x1b[2Jgone\r", "␛[2Jgone␍"),
+            ("a\u{202e}b\u{9b}c", "a<U+202E>b<U+009B>c"),
+        ] {
+            assert_eq!(inert(text), shown);
+        }
+    }
+
+    #[test]
+    fn abridging_cuts_between_characters() {
+        assert_eq!(abridge("가나다라마바사아", 10), "가\n[… 15 bytes left out …]\n사아");
+    }
+}

@@ -1,0 +1,246 @@
+//! The one way to a model: reserve, send, retry, settle.
+
+use super::window::Size;
+use super::{Adapter, Draft, Fault, Model, Request, Stop, Update, anthropic, messages, openai};
+use crate::config::{self, Api};
+use crate::protocol::{Context, Error, Item, Money, Preamble, Result, Source, TaskId, Usage, now_ms};
+use crate::store::{CallOutcome, Store, Ticket};
+use futures_util::StreamExt;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use tokio::sync::mpsc::UnboundedSender;
+
+/// A model may think this long without a byte on the wire.
+const SILENCE: Duration = Duration::from_secs(600);
+const LARGEST_REPLY: usize = 64 << 20;
+/// A reply with less room than this is not worth paying for.
+const LEAST_OUTPUT: u64 = 256;
+
+/// Whose spending a call is.
+#[derive(Clone, Copy)]
+pub struct Account {
+    pub task: TaskId,
+    /// The ceiling covers this task and all below it.
+    pub root: TaskId,
+    pub ceiling: Option<Money>,
+}
+
+pub struct Reply {
+    pub stop: Stop,
+    pub usage: Option<Usage>,
+    pub warning: Option<String>,
+}
+
+pub struct Door {
+    pub model: Model,
+    store: Store,
+    account: Account,
+    key: Option<String>,
+    http: reqwest::Client,
+    drops_unbound_thinking: AtomicBool,
+}
+
+impl Door {
+    pub async fn open(model: Model, store: Store, account: Account) -> Result<Self> {
+        if account.ceiling.is_some() && model.cost(&Usage::default()).is_none() {
+            let table = format!("providers.{}.models.\"{}\"", model.provider, model.id);
+            return Err(Error::new(format!("a ceiling in dollars needs the price of {}", model.name))
+                .hint(format!("Set input_usd_per_million and output_usd_per_million in [{table}].")));
+        }
+        let key = config::api_key(&model.provider, &model.access).await?;
+        Ok(Self {
+            http: client(&model.base_url)?,
+            model,
+            store,
+            account,
+            key,
+            drops_unbound_thinking: AtomicBool::new(false),
+        })
+    }
+
+    /// Dropping the future hangs up, and the call is recorded as broken.
+    pub async fn call(&self, preamble: &Preamble, history: &[Item], updates: UnboundedSender<Update>) -> Result<Reply> {
+        let messages = messages::of(history, &self.model.name);
+        let size = Size::of(preamble, &messages);
+        size.check_fits(&self.model)?;
+        let mut attempts = 0;
+        loop {
+            let (ticket, max_output) = self.reserve(size)?;
+            let source = Source { reply: ticket.0, model: self.model.name.clone(), opaque: None };
+            let mut attempt =
+                Attempt { door: self, ticket, outcome: CallOutcome::Broken, draft: Draft::new(source, &updates) };
+            let drops_unbound_thinking = self.drops_unbound_thinking.load(Ordering::Relaxed);
+            let request =
+                Request { model: &self.model, preamble, messages: &messages, max_output, drops_unbound_thinking };
+            let fault = match attempt.send(&request).await {
+                Ok(stop) => {
+                    let usage = attempt.draft.usage;
+                    drop(attempt);
+                    let warning =
+                        size.check_was_read(usage.map_or(0, |usage| usage.input), &self.model, &self.http).await?;
+                    return Ok(Reply { stop, usage, warning });
+                }
+                Err(fault) => fault,
+            };
+            drop(attempt);
+            attempts += 1;
+            let can_rebind = fault.is_unbound_thinking() && !self.drops_unbound_thinking.swap(true, Ordering::Relaxed);
+            let Some(wait) = can_rebind.then_some(Duration::ZERO).or_else(|| fault.retry_in(attempts)) else {
+                let error = fault.into_error(&self.model);
+                return Err(Error { message: self.without_key(&error.message), ..error });
+            };
+            let reason = self.without_key(&fault.describe(&self.model));
+            updates.send(Update::Retrying { at_ms: now_ms() + wait.as_millis() as i64, reason }).ok();
+            tokio::time::sleep(wait).await;
+            updates.send(Update::Retried).ok();
+        }
+    }
+
+    /// Puts the call on record, and lowers its output limit to what the ceiling leaves.
+    fn reserve(&self, size: Size) -> Result<(Ticket, Option<u64>)> {
+        let Account { task, root, ceiling } = self.account;
+        let mut limit =
+            self.model.facts.max_output.or((self.model.api == Api::Anthropic).then_some(anthropic::MAX_OUTPUT));
+        let worst = |output| {
+            let usage = Usage { input: size.at_most, cache_write: size.at_most, output, ..Usage::default() };
+            self.model.cost(&usage).unwrap_or_default()
+        };
+        let ticket = self.store.open_call((root, task), &self.model.name, |committed| {
+            if let Some(ceiling) = ceiling {
+                let per_token = (worst(1000).0 - worst(0).0).max(1);
+                let affordable =
+                    ((ceiling.0 - committed.0 - worst(0).0).max(0) as u128 * 1000 / per_token as u128) as u64;
+                if affordable < LEAST_OUTPUT {
+                    let error = format!(
+                        "the next call could pass the ceiling of {ceiling}, with {committed} spent or reserved"
+                    );
+                    return Err(Error::agent(error).hint("Resume with a higher --max-usd."));
+                }
+                // Sub-agents call side by side, so one call does not take all that is left.
+                limit = Some(limit.unwrap_or(anthropic::MAX_OUTPUT).min((affordable / 4).max(affordable.min(4096))));
+            }
+            Ok(worst(limit.unwrap_or(0)))
+        })?;
+        Ok((ticket, limit))
+    }
+
+    /// Some servers quote the key that they refuse.
+    fn without_key(&self, message: &str) -> String {
+        self.key
+            .as_ref()
+            .filter(|key| key.len() >= 8)
+            .map_or_else(|| message.into(), |key| message.replace(key, "[key]"))
+    }
+}
+
+/// One request. However it ends, dropping it settles its record.
+struct Attempt<'a> {
+    door: &'a Door,
+    ticket: Ticket,
+    outcome: CallOutcome,
+    draft: Draft<'a>,
+}
+
+impl Attempt<'_> {
+    async fn send(&mut self, request: &Request<'_>) -> Result<Stop, Fault> {
+        let mut adapter: Box<dyn Adapter> = match request.model.api {
+            Api::OpenaiChat => Box::new(openai::Chat::default()),
+            Api::Anthropic => Box::new(anthropic::Messages::default()),
+        };
+        let post = adapter.request(&self.door.http, self.door.key.as_deref(), request);
+        let response = post.header("content-type", "application/json").send().await.map_err(|error| {
+            if !error.is_connect() && !error.is_builder() {
+                return Fault::Broken(Fault::from_transport(&error));
+            }
+            self.outcome = CallOutcome::Refused;
+            Fault::Unreachable(Fault::from_transport(&error))
+        })?;
+        let kind = response.headers().get("content-type").and_then(|kind| kind.to_str().ok()).unwrap_or_default();
+        if !response.status().is_success() || kind.starts_with("application/json") || kind.starts_with("text/html") {
+            if !response.status().is_success() {
+                self.outcome = CallOutcome::Refused;
+            }
+            return Err(refusal(response).await);
+        }
+
+        let mut received = 0;
+        let mut events = sse_stream::SseByteStream::new(response.bytes_stream().map(move |chunk| {
+            received += chunk.as_ref().map_or(0, |chunk| chunk.len());
+            if received > LARGEST_REPLY {
+                Err(std::io::Error::other("it is over 64 MiB"))
+            } else {
+                chunk.map_err(std::io::Error::other)
+            }
+        }))
+        .boxed();
+        while let Some(event) = events.next().await {
+            let data = match event {
+                Ok(event) => event.data.unwrap_or_default(),
+                // All but perhaps the usage has arrived.
+                Err(_) if self.draft.stop.is_some() => break,
+                Err(error) => return Err(Fault::Broken(Fault::from_transport(&error))),
+            };
+            let is_last = match data.trim() {
+                "" => false,
+                "[DONE]" => true,
+                data => {
+                    let event = serde_json::from_str(data).map_err(|_| Fault::Broken("an event is not JSON".into()))?;
+                    adapter.event(event, &mut self.draft)?
+                }
+            };
+            if is_last {
+                // Read to its end, the connection serves the next call too.
+                tokio::spawn(tokio::time::timeout(Duration::from_secs(1), events.count()));
+                break;
+            }
+        }
+        let stop =
+            self.draft.stop.clone().ok_or_else(|| Fault::Broken("the stream ended before the model did".into()))?;
+        adapter.finish(&mut self.draft);
+        self.draft.complete();
+        self.outcome = CallOutcome::Answered;
+        // Some servers give another reason although the limit cut the reply.
+        let used_it_all = self.draft.usage.zip(request.max_output).is_some_and(|(usage, limit)| usage.output >= limit);
+        Ok(if used_it_all && stop == Stop::Natural { Stop::Limit } else { stop })
+    }
+}
+
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        let usage = self.draft.usage.map(|usage| Usage { cost: self.door.model.cost(&usage), ..usage });
+        // If this fails, the call stays on record as sent, with its reservation.
+        self.door.store.settle_call(self.ticket, self.outcome, usage).ok();
+    }
+}
+
+async fn refusal(mut response: reqwest::Response) -> Fault {
+    let mut body = Vec::new();
+    while body.len() < 1 << 16
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        body.extend(chunk);
+    }
+    Fault::from_response(response.status().as_u16(), response.headers(), &String::from_utf8_lossy(&body))
+}
+
+/// All tasks share their connections.
+fn client(url: &reqwest::Url) -> Result<reqwest::Client> {
+    static CLIENTS: [OnceLock<Result<reqwest::Client>>; 4] = [const { OnceLock::new() }; 4];
+    let (is_plain, is_local) =
+        (url.scheme() == "http", matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")));
+    let build = || {
+        // A redirect would carry the key to wherever it points.
+        let mut builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+        builder = builder
+            .connect_timeout(Duration::from_secs(15))
+            .read_timeout(SILENCE)
+            .user_agent(concat!("muster/", env!("CARGO_PKG_VERSION")));
+        if is_plain {
+            // Loading the system's certificates takes longer than a local reply.
+            builder = builder.tls_certs_only([]);
+        }
+        if is_local { builder.no_proxy() } else { builder }.build().context(|| "cannot set up HTTP")
+    };
+    CLIENTS[usize::from(is_plain) * 2 + usize::from(is_local)].get_or_init(build).clone()
+}

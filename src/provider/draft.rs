@@ -1,0 +1,91 @@
+//! A reply while it streams.
+
+use crate::protocol::{Entry, Source, Usage};
+use serde_json::Value;
+use std::time::Instant;
+use tokio::sync::mpsc::UnboundedSender;
+
+/// What the caller of a model learns as it happens. Blocks are numbered from 0 within an attempt.
+#[derive(Debug)]
+pub enum Update {
+    /// A new block, or a later state of one. Every block is set once more when the reply is complete.
+    Set(usize, Entry, Source),
+    Append(usize, String),
+    /// The attempt failed: its blocks are void, and another begins at `at_ms`.
+    Retrying {
+        at_ms: i64,
+        reason: String,
+    },
+    Retried,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Stop {
+    Natural,
+    /// The output limit cut it short.
+    Limit,
+    /// The server wants the same conversation sent again.
+    Paused,
+    /// The server withheld or spoiled the reply, for this reason.
+    Refused(String),
+}
+
+pub struct Block {
+    pub entry: Entry,
+    pub opaque: Option<Value>,
+}
+
+pub struct Draft<'a> {
+    pub blocks: Vec<Block>,
+    pub stop: Option<Stop>,
+    pub usage: Option<Usage>,
+    pub source: Source,
+    /// When the last block began, or the request for the first.
+    since: Instant,
+    updates: &'a UnboundedSender<Update>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(source: Source, updates: &'a UnboundedSender<Update>) -> Self {
+        Self { blocks: Vec::new(), stop: None, usage: None, source, since: Instant::now(), updates }
+    }
+
+    pub fn begin(&mut self, entry: Entry) -> usize {
+        if let Some(last) = self.blocks.len().checked_sub(1) {
+            if self.end_thought(last) {
+                self.publish(last);
+            }
+            self.since = Instant::now();
+        }
+        self.blocks.push(Block { entry, opaque: None });
+        self.publish(self.blocks.len() - 1);
+        self.blocks.len() - 1
+    }
+
+    pub fn append(&mut self, index: usize, text: &str) {
+        if !text.is_empty() {
+            self.blocks[index].entry.growing_text().push_str(text);
+            self.updates.send(Update::Append(index, text.into())).ok();
+        }
+    }
+
+    pub fn complete(&mut self) {
+        for index in 0..self.blocks.len() {
+            self.end_thought(index);
+            self.publish(index);
+        }
+    }
+
+    fn end_thought(&mut self, index: usize) -> bool {
+        let Entry::Thinking { millis: millis @ None, .. } = &mut self.blocks[index].entry else { return false };
+        *millis = Some(self.since.elapsed().as_millis() as u64);
+        true
+    }
+
+    fn publish(&self, index: usize) {
+        let Block { entry, opaque } = &self.blocks[index];
+        self.updates
+            .send(Update::Set(index, entry.clone(), Source { opaque: opaque.clone(), ..self.source.clone() }))
+            .ok();
+    }
+}

@@ -1,0 +1,103 @@
+//! Turns a transcript into messages that any protocol accepts.
+//!
+//! The same items always give the same messages, so a request extends the one before it.
+
+use crate::protocol::{Call, CallState, Entry, Item};
+use serde_json::Value;
+use std::borrow::Cow;
+
+pub enum Message<'a> {
+    /// The results of the reply before it, then whatever was said.
+    User {
+        results: Vec<CallResult<'a>>,
+        texts: Vec<Cow<'a, str>>,
+    },
+    Assistant {
+        parts: Vec<Part<'a>>,
+        is_own: bool,
+    },
+}
+
+pub enum Part<'a> {
+    /// Only the model's own, with what it needs to take it back.
+    Thinking {
+        text: &'a str,
+        opaque: &'a Value,
+    },
+    Text(&'a str),
+    Call {
+        id: String,
+        name: String,
+        arguments: &'a str,
+        opaque: Option<&'a Value>,
+    },
+}
+
+pub struct CallResult<'a> {
+    pub id: String,
+    pub text: &'a str,
+    pub failed: bool,
+}
+
+/// `model` is the one being asked. Opaque fields go back only to the model that made them.
+pub fn of<'a>(items: &'a [Item], model: &str) -> Vec<Message<'a>> {
+    let reply = |item: &Item| item.source.as_ref().map(|source| source.reply);
+    let heard: Vec<_> = items.iter().filter(|item| !matches!(item.entry, Entry::Notice { .. })).collect();
+    let mut messages = Vec::new();
+    for group in heard.chunk_by(|a, b| reply(a) == reply(b)) {
+        let is_own = group[0].source.as_ref().is_some_and(|source| source.model == model);
+        let (mut parts, mut new_results, mut new_texts) = (Vec::new(), Vec::new(), Vec::new());
+        for item in group {
+            let opaque = item.source.as_ref().and_then(|source| source.opaque.as_ref()).filter(|_| is_own);
+            match &item.entry {
+                Entry::User { text } => new_texts.push(text.into()),
+                Entry::Note { text } => new_texts.push(format!("<muster>\n{text}\n</muster>").into()),
+                Entry::Thinking { text, .. } => parts.extend(opaque.map(|opaque| Part::Thinking { text, opaque })),
+                Entry::Text { text } if !text.trim().is_empty() => parts.push(Part::Text(text)),
+                Entry::Call(call) => {
+                    // Another server's ids may repeat, or hold characters that this one rejects.
+                    let id = if is_own && !call.id.is_empty() { call.id.clone() } else { format!("call_{}", item.id) };
+                    new_results.push(result(call, id.clone()));
+                    parts.push(Part::Call {
+                        id,
+                        name: valid_name(&call.name),
+                        arguments: valid_arguments(call),
+                        opaque,
+                    });
+                }
+                Entry::Text { .. } | Entry::Notice { .. } => {}
+            }
+        }
+        if parts.iter().any(|part| !matches!(part, Part::Thinking { .. })) {
+            messages.push(Message::Assistant { parts, is_own });
+        }
+        match messages.last_mut() {
+            Some(Message::User { texts, .. }) => texts.extend(new_texts),
+            _ if new_results.is_empty() && new_texts.is_empty() => {}
+            _ => messages.push(Message::User { results: new_results, texts: new_texts }),
+        }
+    }
+    messages
+}
+
+fn result(call: &Call, id: String) -> CallResult<'_> {
+    match &call.state {
+        CallState::Done(outcome) if outcome.text.is_empty() => {
+            CallResult { id, text: "(no output)", failed: outcome.failed }
+        }
+        CallState::Done(outcome) => CallResult { id, text: &outcome.text, failed: outcome.failed },
+        CallState::Pending | CallState::Running { .. } => CallResult { id, text: "Outcome unknown.", failed: true },
+    }
+}
+
+fn valid_name(name: &str) -> String {
+    let name: String = name.chars().filter(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-')).take(64).collect();
+    if name.is_empty() { "unnamed".into() } else { name }
+}
+
+/// Servers parse the arguments of earlier calls, and refuse the whole request over a broken one.
+fn valid_arguments(call: &Call) -> &str {
+    let is_object = call.arguments.trim_start().starts_with('{')
+        && serde_json::from_str::<serde::de::IgnoredAny>(&call.arguments).is_ok();
+    if is_object { &call.arguments } else { "{}" }
+}

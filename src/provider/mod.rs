@@ -1,0 +1,41 @@
+//! Models. Every call goes through the [`Door`], and one adapter per protocol speaks the wire.
+
+mod anthropic;
+mod door;
+mod draft;
+mod fault;
+mod messages;
+mod model;
+mod openai;
+mod think_tags;
+mod window;
+
+pub use door::{Account, Door};
+pub use draft::{Stop, Update};
+pub use model::Model;
+
+use crate::protocol::Preamble;
+use draft::Draft;
+use fault::Fault;
+use messages::Message;
+use serde_json::Value;
+
+struct Request<'a> {
+    model: &'a Model,
+    preamble: &'a Preamble,
+    messages: &'a [Message<'a>],
+    max_output: Option<u64>,
+    /// Have the server drop thinking whose signature no longer fits, where it would refuse the request.
+    drops_unbound_thinking: bool,
+}
+
+/// One exchange in one protocol. It keeps what it needs between the events of a stream.
+trait Adapter: Send {
+    fn request(&self, http: &reqwest::Client, key: Option<&str>, request: &Request) -> reqwest::RequestBuilder;
+
+    /// Returns whether this was the last event.
+    fn event(&mut self, event: Value, draft: &mut Draft) -> Result<bool, Fault>;
+
+    /// The stream is over.
+    fn finish(&mut self, _draft: &mut Draft) {}
+}

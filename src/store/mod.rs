@@ -1,0 +1,94 @@
+//! The SQLite store. Everything is written as it happens, and several processes may share it.
+
+mod history;
+mod items;
+mod ledger;
+mod tasks;
+
+pub use ledger::{CallOutcome, Ticket};
+
+use crate::protocol::{Context, Error, Result};
+use rusqlite::config::DbConfig;
+use rusqlite::types::Type;
+use rusqlite::{Connection, Params, Row, TransactionBehavior};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+/// Step N takes the schema from version N to N + 1.
+const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
+
+/// Selects a task and its sub-agents at every depth, for the task bound to `?1`.
+const FAMILY: &str =
+    "WITH RECURSIVE family(id) AS (SELECT ?1 UNION ALL SELECT tasks.id FROM tasks JOIN family ON parent = family.id)";
+
+#[derive(Clone)]
+pub struct Store(Arc<Mutex<Connection>>);
+
+impl Store {
+    pub fn open(file: &Path) -> Result<Self> {
+        let connection = connect(file).context(|| format!("cannot open {}", file.display()))?;
+        Ok(Self(Arc::new(Mutex::new(connection))))
+    }
+
+    fn connection(&self) -> MutexGuard<'_, Connection> {
+        self.0.lock().expect("a panic ends the process")
+    }
+
+    fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
+        self.insert(sql, params).map(drop)
+    }
+
+    /// Returns the new row's id.
+    fn insert(&self, sql: &str, params: impl Params) -> Result<i64> {
+        let connection = self.connection();
+        connection.prepare_cached(sql)?.execute(params).context(|| "cannot write to Muster's database")?;
+        Ok(connection.last_insert_rowid())
+    }
+
+    fn query<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        let connection = self.connection();
+        let rows: rusqlite::Result<_> = connection.prepare_cached(sql)?.query_map(params, read)?.collect();
+        rows.context(|| "cannot read Muster's database")
+    }
+}
+
+fn connect(file: &Path) -> Result<Connection> {
+    // SQLite gives its side files the mode of this one.
+    std::fs::File::options().append(true).create(true).mode(0o600).open(file)?;
+    let mut connection = Connection::open(file)?;
+    connection.busy_timeout(std::time::Duration::from_secs(15))?;
+    connection.set_prepared_statement_cache_capacity(48);
+    // A checkpoint at every exit would cost a short run more than all its other writes.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA cache_size = -512")?;
+    let version =
+        |connection: &Connection| connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0));
+    if version(&connection)? as usize == MIGRATIONS.len() {
+        return Ok(connection);
+    }
+    // Switching to WAL does not wait for other connections, so first starts take turns.
+    let turn = std::fs::File::create(file.with_extension("lock"))?;
+    turn.lock()?;
+    connection.pragma_update(None, "journal_mode", "WAL")?;
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let found = version(&transaction)?;
+    let newer = || Error::new(format!("its schema version is {found}, from a newer Muster")).hint("Upgrade Muster.");
+    for step in MIGRATIONS.get(found as usize..).ok_or_else(newer)? {
+        transaction.execute_batch(step)?;
+    }
+    transaction.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?;
+    transaction.commit()?;
+    Ok(connection)
+}
+
+/// Reads a JSON column. SQL's NULL reads as JSON's.
+fn json<T: serde::de::DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<T> {
+    serde_json::from_str(row.get_ref(column)?.as_str_or_null()?.unwrap_or("null"))
+        .map_err(|error| rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.into()))
+}

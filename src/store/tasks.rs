@@ -1,0 +1,71 @@
+//! Task records, and the rules that a project's user granted for good.
+
+use super::{FAMILY, Store, json};
+use crate::protocol::{Error, ErrorKind, Result, Task, TaskId};
+use rusqlite::{Row, params};
+use std::path::Path;
+
+impl Store {
+    pub fn create_task(&self, task: &Task) -> Result<TaskId> {
+        let row = params![task.parent.map(|id| id.0), task.root.to_string_lossy(), serde_json::to_string(task)?];
+        self.insert("INSERT INTO tasks (parent, root, record) VALUES (?, ?, ?)", row).map(TaskId)
+    }
+
+    pub fn save_task(&self, task: &Task) -> Result<()> {
+        self.execute("UPDATE tasks SET record = ? WHERE id = ?", params![serde_json::to_string(task)?, task.id.0])
+    }
+
+    /// Returns false if it was claimed already, by a process that never released it.
+    pub fn claim_task(&self, id: TaskId) -> Result<bool> {
+        Ok(!self
+            .query("UPDATE tasks SET owned = 1 WHERE id = ? AND NOT owned RETURNING id", [id.0], |_| Ok(()))?
+            .is_empty())
+    }
+
+    pub fn release_task(&self, id: TaskId) -> Result<()> {
+        self.execute("UPDATE tasks SET owned = 0 WHERE id = ?", [id.0])
+    }
+
+    /// Tasks that a process holds, or held when it died.
+    pub fn claimed_tasks(&self) -> Result<Vec<TaskId>> {
+        self.query("SELECT id FROM tasks WHERE owned", [], |row| row.get(0).map(TaskId))
+    }
+
+    pub fn task(&self, id: TaskId) -> Result<Task> {
+        self.query("SELECT id, record FROM tasks WHERE id = ?", [id.0], read)?.pop().ok_or_else(|| {
+            Error::new(format!("there is no task {id}"))
+                .hint("See `muster task list --all`.")
+                .kind(ErrorKind::NoSuchTask)
+        })
+    }
+
+    /// Newest first.
+    pub fn tasks(&self, root: Option<&Path>, before: Option<TaskId>, limit: usize) -> Result<Vec<Task>> {
+        let filter = if root.is_some() { "root = ?1" } else { "?1 IS NULL" };
+        let sql = format!("SELECT id, record FROM tasks WHERE {filter} AND id < ?2 ORDER BY id DESC LIMIT ?3");
+        let row = params![root.map(Path::to_string_lossy), before.map_or(i64::MAX, |id| id.0), limit as i64];
+        self.query(&sql, row, read)
+    }
+
+    /// The task first, then its sub-agents at every depth.
+    pub fn family(&self, id: TaskId) -> Result<Vec<Task>> {
+        self.task(id)?;
+        self.query(&format!("{FAMILY} SELECT id, record FROM tasks WHERE id IN family ORDER BY id"), [id.0], read)
+    }
+
+    pub fn rules(&self, root: &Path) -> Result<Vec<String>> {
+        self.query("SELECT rule FROM rules WHERE root = ?", [root.to_string_lossy()], |row| row.get(0))
+    }
+
+    pub fn add_rule(&self, root: &Path, rule: &str) -> Result<()> {
+        self.execute("INSERT OR IGNORE INTO rules VALUES (?, ?)", params![root.to_string_lossy(), rule])
+    }
+
+    pub fn forget_rules(&self, root: &Path) -> Result<()> {
+        self.execute("DELETE FROM rules WHERE root = ?", [root.to_string_lossy()])
+    }
+}
+
+fn read(row: &Row) -> rusqlite::Result<Task> {
+    Ok(Task { id: TaskId(row.get(0)?), ..json(row, 1)? })
+}

@@ -1,0 +1,206 @@
+//! The card for the request at the head of the queue.
+//!
+//! It never takes the focus by itself, and it ignores answers for a moment after it has changed.
+
+use super::App;
+use super::actions::Action;
+use super::app::Focus;
+use super::keymap::Scope;
+use super::panes::{Emphasis, draw_lines};
+use super::wrap::{hang, span, wrap};
+use crate::protocol::{Answer, Approval, ApprovalId, Permission, Request, Tone};
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::Line;
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+/// Longer than it takes to notice that a card has changed.
+const ARMING: Duration = Duration::from_millis(400);
+
+#[derive(Default)]
+pub struct Approvals {
+    queue: VecDeque<Approval>,
+    /// When the head of the queue was first drawn.
+    shown: Option<Instant>,
+    is_armed: bool,
+    top: usize,
+    /// The composer is taking an answer to this request, and this was its draft.
+    reply: Option<(ApprovalId, String)>,
+}
+
+impl Approvals {
+    pub fn push(&mut self, approval: Approval) {
+        self.queue.push_back(approval);
+    }
+
+    pub fn waiting(&self) -> impl ExactSizeIterator<Item = &Approval> {
+        self.queue.iter()
+    }
+
+    pub fn is_arming(&self) -> bool {
+        !self.queue.is_empty() && !self.is_armed
+    }
+
+    pub fn is_replying(&self) -> bool {
+        self.reply.is_some()
+    }
+
+    pub fn scroll(&mut self, rows: isize) {
+        self.top = self.top.saturating_add_signed(rows);
+    }
+
+    fn answerable(&self, id: ApprovalId) -> Option<&Request> {
+        self.queue.front().filter(|head| head.id == id && self.is_armed).map(|head| &head.request)
+    }
+}
+
+impl App {
+    pub fn focus_approval(&mut self) {
+        match self.approvals.queue.front() {
+            Some(head) => self.focus = Focus::Approval(head.id),
+            None => self.toast = Some((Tone::Info, "Nothing waits for an answer.".into())),
+        }
+    }
+
+    pub fn answer(&mut self, action: Action) {
+        let Focus::Approval(id) = self.focus else { return };
+        let answer = match (action, self.approvals.answerable(id)) {
+            (Action::Allow, Some(Request::Permission { .. })) => Answer::Once,
+            (Action::Always, Some(Request::Permission { always, .. })) if !always.is_empty() => Answer::Always,
+            (Action::Deny, Some(_)) => Answer::Deny { reason: String::new() },
+            (Action::Explain, Some(_)) => {
+                self.end_reply();
+                self.approvals.reply = Some((id, self.composer.take()));
+                return self.focus = Focus::Composer;
+            }
+            _ => return,
+        };
+        self.give(id, answer);
+    }
+
+    pub fn choose(&mut self, id: ApprovalId, index: usize) {
+        if let Some(Request::Question { choices, .. }) = self.approvals.answerable(id)
+            && let Some(choice) = choices.get(index).cloned()
+        {
+            self.give(id, Answer::Reply(choice));
+        }
+    }
+
+    /// Returns whether the composer held an answer.
+    pub fn send_reply(&mut self) -> bool {
+        let Some((id, _)) = self.approvals.reply else { return false };
+        let text = self.composer.take();
+        match self.approvals.answerable(id) {
+            Some(Request::Question { .. }) if !text.trim().is_empty() => self.give(id, Answer::Reply(text)),
+            _ => self.give(id, Answer::Deny { reason: text }),
+        }
+        true
+    }
+
+    /// Gives the composer its draft back. Returns whether it had been taking an answer.
+    pub fn end_reply(&mut self) -> bool {
+        self.approvals.reply.take().map(|(_, draft)| self.composer.restore(&draft)).is_some()
+    }
+
+    fn give(&mut self, id: ApprovalId, answer: Answer) {
+        self.command(self.client.answer(id, answer));
+        self.settle(id);
+    }
+
+    pub fn settle(&mut self, id: ApprovalId) {
+        let approvals = &mut self.approvals;
+        if approvals.queue.front().is_some_and(|head| head.id == id) {
+            (approvals.shown, approvals.is_armed, approvals.top) = (None, false, 0);
+        }
+        approvals.queue.retain(|approval| approval.id != id);
+        if approvals.reply.as_ref().is_some_and(|(to, _)| *to == id) {
+            self.end_reply();
+        }
+        if self.focus == Focus::Approval(id) {
+            self.focus = Focus::Composer;
+        }
+    }
+
+    /// The whole request, since the user answers for all of it.
+    pub fn approval_lines(&self, width: usize) -> Vec<Line<'static>> {
+        let theme = &self.theme;
+        match self.approvals.queue.front().map(|head| &head.request) {
+            None => Vec::new(),
+            Some(Request::Question { text, choices }) => {
+                let choice = |(number, choice): (usize, &String)| {
+                    hang(span(&format!("{number}  "), theme.accent), &[span(choice, Style::new())], width)
+                };
+                wrap(&[span(text, Style::new().bold())], width)
+                    .into_iter()
+                    .chain((1..).zip(choices).flat_map(choice))
+                    .collect()
+            }
+            Some(Request::Permission { permission, always }) => {
+                let saved = match permission {
+                    Permission::Fetch(_) => Some("A yes holds for this project.".into()),
+                    _ => (!always.is_empty())
+                        .then(|| format!("\"Always\" saves {} for this project.", always.join(", "))),
+                };
+                let saved = saved.into_iter().flat_map(|saved: String| wrap(&[span(&saved, theme.muted)], width));
+                wrap(&[span(&permission.subject(), theme.code)], width).into_iter().chain(saved).collect()
+            }
+        }
+    }
+
+    pub fn draw_approval(&mut self, area: Rect, buffer: &mut Buffer, lines: &[Line]) {
+        let Some(head) = self.approvals.queue.front().cloned().filter(|_| area.height > 3) else { return };
+        self.approvals.is_armed = self.approvals.shown.get_or_insert_with(Instant::now).elapsed() > ARMING;
+        let room = usize::from(area.height - 3);
+        self.approvals.top = self.approvals.top.min(lines.len().saturating_sub(room));
+
+        let title = match &head.request {
+            Request::Permission { permission, .. } => format!("Task {} wants to {}", head.task, permission.action()),
+            Request::Question { .. } => format!("Task {} asks", head.task),
+        };
+        let unseen = lines.len().saturating_sub(room + self.approvals.top);
+        let notes = [
+            (unseen > 0).then(|| format!("↓ {unseen} more lines")),
+            Some(self.approvals.queue.len() - 1).filter(|more| *more > 0).map(|more| format!("{more} more waiting")),
+        ];
+        let notes = vec![span(&notes.into_iter().flatten().collect::<Vec<_>>().join(" · "), self.theme.warning)];
+        let is_focused = self.focus == Focus::Approval(head.id);
+        let inner =
+            self.draw_box(area, buffer, &title, notes, if is_focused { Emphasis::Focused } else { Emphasis::Waiting });
+        let label = |action| self.keymap.label(Scope::Approval, action).unwrap_or_default();
+        let keys = match &head.request {
+            _ if !self.approvals.is_armed => Vec::new(),
+            _ if self.approvals.is_replying() => vec![("enter".into(), "send what you type"), ("esc".into(), "back")],
+            _ if !is_focused => vec![(label(Action::Answer), "answer")],
+            Request::Question { choices, .. } => {
+                let choose = (!choices.is_empty()).then(|| (format!("1-{}", choices.len().min(9)), "choose"));
+                choose
+                    .into_iter()
+                    .chain([
+                        (label(Action::Explain), "type an answer"),
+                        (label(Action::Deny), "skip"),
+                        (label(Action::Compose), "later"),
+                    ])
+                    .collect()
+            }
+            Request::Permission { always, permission } => {
+                let offers_always = !always.is_empty() && !matches!(permission, Permission::Fetch(_));
+                let all = [
+                    (Action::Allow, "allow"),
+                    (Action::Always, "always"),
+                    (Action::Deny, "deny"),
+                    (Action::Explain, "deny and say why"),
+                    (Action::Compose, "later"),
+                ];
+                all.into_iter()
+                    .filter(|(action, _)| offers_always || *action != Action::Always)
+                    .map(|(action, word)| (label(action), word))
+                    .collect()
+            }
+        };
+        let shown: Vec<_> =
+            lines.iter().skip(self.approvals.top).take(room).cloned().chain([self.key_hints(keys).into()]).collect();
+        draw_lines(&shown, inner, buffer);
+    }
+}

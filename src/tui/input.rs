@@ -1,0 +1,238 @@
+//! Keys and slash commands become actions, and actions become commands to the engine.
+
+use super::App;
+use super::actions::{self, Action};
+use super::app::Focus;
+use super::decisions::Extent;
+use super::keymap::Scope;
+use super::overlay::Overlay;
+use super::panes::Pane;
+use super::screen::Screen;
+use crate::protocol::{Options, State, TaskId, Tone, text};
+use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind};
+
+impl App {
+    pub fn input(&mut self, event: Event, screen: &mut Screen) {
+        match event {
+            Event::Key(key) if key.kind != KeyEventKind::Release => match self.keymap.action(self.scope(), key) {
+                Some(Action::Redraw) => screen.forget(),
+                Some(Action::Suspend) => screen.suspend(),
+                action => self.key(key, action),
+            },
+            Event::Paste(text) if self.overlay.is_none() => {
+                self.focus = Focus::Composer;
+                self.composer.insert(&text);
+            }
+            Event::Resize(..) => screen.forget(),
+            _ => {}
+        }
+    }
+
+    pub fn scope(&self) -> Scope {
+        match self.focus {
+            Focus::Composer => Scope::Composer,
+            Focus::Pane => Scope::Pane,
+            Focus::Approval(_) => Scope::Approval,
+        }
+    }
+
+    fn key(&mut self, key: KeyEvent, action: Option<Action>) {
+        self.toast = None;
+        if let Some(overlay) = self.overlay.take() {
+            return self.overlay_key(overlay, key, action);
+        }
+        match (action, self.focus, key.code) {
+            (Some(action), ..) => self.perform(action, ""),
+            (_, Focus::Approval(id), KeyCode::Char(digit @ '1'..='9')) => {
+                self.choose(id, digit as usize - '1' as usize)
+            }
+            // Terminals send the mouse wheel as these.
+            (_, Focus::Composer, KeyCode::Up) if self.composer.is_one_line(self.size.width) => {
+                self.perform(Action::Up, "")
+            }
+            (_, Focus::Composer, KeyCode::Down) if self.composer.is_one_line(self.size.width) => {
+                self.perform(Action::Down, "")
+            }
+            (_, Focus::Composer, _) => self.composer.key(key),
+            _ => {}
+        }
+    }
+
+    /// `argument` is what followed a slash command.
+    pub fn perform(&mut self, action: Action, argument: &str) {
+        let page = (self.size.height as isize / 2).max(1);
+        match action {
+            Action::Send => self.submit(),
+            Action::Newline => self.composer.insert("\n"),
+            Action::Compose => self.compose(),
+            Action::New => self.new_task(argument),
+            Action::NextTask => self.select_next(),
+            Action::Stop if self.end_reply() => {}
+            Action::Stop if self.is_task_busy() => self.on_task(|app, id| app.command(app.client.stop(id))),
+            Action::Stop => {}
+            Action::Resume => self.on_task(|app, id| app.command(app.client.resume(id))),
+            Action::Verify => self.on_task(|app, id| app.command(app.client.check(id))),
+            Action::Sync => self.on_task(|app, id| app.request(app.client.sync(id), |app, ()| app.load_overview())),
+            Action::Model => self.switch_model(argument),
+            Action::Close => self.on_task(Self::confirm_close),
+            Action::Accept => self.confirm_accept(Extent::All),
+            Action::AcceptFile => self.confirm_accept(Extent::File),
+            Action::Reject => self.confirm_reject(Extent::All),
+            Action::RejectFile => self.confirm_reject(Extent::File),
+            Action::Undo => self.on_task(Self::confirm_undo),
+            Action::Answer => self.focus_approval(),
+            Action::Allow | Action::Always | Action::Deny | Action::Explain => self.answer(action),
+            Action::Review if self.panes().contains(&Pane::Diff) => {
+                (self.focus, self.pane, self.is_zoomed) = (Focus::Pane, Pane::Diff, true)
+            }
+            Action::Review => self.toast = Some((Tone::Info, "This task has no pending change.".into())),
+            Action::Zoom => self.is_zoomed = !self.is_zoomed,
+            Action::Thinking => self.unfolded.thinking ^= true,
+            Action::Details => self.unfolded.details ^= true,
+            Action::NextPane => self.cycle_focus(1),
+            Action::PreviousPane => self.cycle_focus(-1),
+            Action::Up => self.scroll(-1),
+            Action::Down => self.scroll(1),
+            Action::PageUp => self.scroll(-page),
+            Action::PageDown => self.scroll(page),
+            Action::Top => self.scroll(isize::MIN / 2),
+            Action::Bottom => self.scroll(isize::MAX / 2),
+            Action::Left => self.diff.pan(-8),
+            Action::Right => self.diff.pan(8),
+            Action::NextFile => self.diff.step_file(1),
+            Action::PreviousFile => self.diff.step_file(-1),
+            Action::Commands => self.overlay = Some(Overlay::Palette { query: String::new(), index: 0 }),
+            Action::Interrupt if self.is_task_busy() => self.on_task(|app, id| app.command(app.client.stop(id))),
+            Action::Interrupt if !self.composer.is_empty() => drop(self.composer.take()),
+            Action::Interrupt | Action::Quit => self.quit(),
+            Action::Redraw | Action::Suspend => {}
+        }
+    }
+
+    pub fn is_task_busy(&self) -> bool {
+        self.task()
+            .is_some_and(|task| self.family(task, 0).iter().any(|(_, task)| task.state.is_live() || task.is_checking()))
+    }
+
+    fn on_task(&mut self, act: impl FnOnce(&mut Self, TaskId)) {
+        match self.selected {
+            Some(id) => act(self, id),
+            None => self.toast = Some((Tone::Info, "No task is selected.".into())),
+        }
+    }
+
+    fn submit(&mut self) {
+        if self.send_reply() || self.is_starting {
+            return;
+        }
+        let draft = self.composer.text();
+        let (word, argument) = draft.trim().split_once(char::is_whitespace).unwrap_or((draft.trim(), ""));
+        // A path, such as /etc/hosts, is no command.
+        if let Some(name) = word
+            .strip_prefix('/')
+            .filter(|name| !name.is_empty() && name.chars().all(|c| c.is_ascii_lowercase() || c == '-'))
+        {
+            let name = if name == "help" { "commands" } else { name };
+            if let Some(row) = actions::commands().find(|row| row.name == name) {
+                self.composer.take();
+                return self.perform(row.action, argument.trim());
+            }
+            if argument.is_empty() {
+                let meant = text::nearest(name, actions::commands().map(|row| row.name)).unwrap_or("commands");
+                return self.toast = Some((Tone::Error, format!("There is no command /{name}. Try /{meant}.")));
+            }
+        }
+        if !draft.trim().is_empty() {
+            let text = self.composer.take();
+            self.send(text);
+        } else if self
+            .task()
+            .is_some_and(|task| matches!(task.state, State::Stopped | State::Interrupted | State::Failed(_)))
+        {
+            self.perform(Action::Resume, "");
+        }
+    }
+
+    /// A message that the engine does not take returns to the composer.
+    pub fn send(&mut self, text: String) {
+        let give_back = |app: &mut Self, text: String, error: crate::protocol::Error| {
+            app.composer.restore(&text);
+            app.toast = Some((Tone::Error, error.to_string()));
+        };
+        self.pane = Pane::Chat;
+        self.transcript().into_iter().for_each(|transcript| transcript.follow());
+        match self.selected {
+            Some(id) => self.attempt(self.client.send(id, text.clone()), move |app, sent| {
+                sent.unwrap_or_else(|error| give_back(app, text, error))
+            }),
+            None => {
+                self.is_starting = true;
+                self.attempt(
+                    self.client.start(self.folder.clone(), text.clone(), self.options.clone()),
+                    move |app, started| {
+                        app.is_starting = false;
+                        started
+                            .map(|task| app.select(Some(task.id)))
+                            .unwrap_or_else(|error| give_back(app, text, error));
+                    },
+                );
+            }
+        }
+        self.load_overview();
+    }
+
+    fn compose(&mut self) {
+        if self.focus == Focus::Pane {
+            (self.pane, self.is_zoomed) = (Pane::Chat, false);
+        }
+        self.focus = Focus::Composer;
+    }
+
+    fn new_task(&mut self, prompt: &str) {
+        self.select(None);
+        (self.focus, self.pane, self.is_zoomed) = (Focus::Composer, Pane::Chat, false);
+        if prompt.is_empty() { self.load_overview() } else { self.send(prompt.into()) }
+    }
+
+    fn select_next(&mut self) {
+        let ids: Vec<_> = self.outline().iter().map(|(_, task)| task.id).collect();
+        let after = ids.iter().skip_while(|id| Some(**id) != self.selected).nth(1);
+        self.select(after.or(ids.first()).copied());
+    }
+
+    fn switch_model(&mut self, name: &str) {
+        if name.is_empty() {
+            self.focus = Focus::Composer;
+            return self.composer.restore("/model ");
+        }
+        let model = Some(name.to_owned());
+        let Some(task) = self.task() else { return self.options.model = model };
+        let options = Options { model: model.clone(), ..task.options.clone() };
+        self.request(self.client.configure(task.id, options), |app, ()| app.options.model = model);
+    }
+
+    fn cycle_focus(&mut self, step: isize) {
+        let stops: Vec<_> = [None].into_iter().chain(self.panes().into_iter().map(Some)).collect();
+        let here =
+            stops.iter().position(|stop| *stop == Some(self.pane).filter(|_| self.focus == Focus::Pane)).unwrap_or(0);
+        match stops[(here as isize + step).rem_euclid(stops.len() as isize) as usize] {
+            Some(pane) => (self.focus, self.pane) = (Focus::Pane, pane),
+            None => self.compose(),
+        }
+    }
+
+    fn scroll(&mut self, rows: isize) {
+        match (self.focus, self.pane) {
+            (Focus::Approval(_), _) => self.approvals.scroll(rows),
+            (Focus::Pane, Pane::Tasks) => {
+                let ids: Vec<_> = self.outline().iter().map(|(_, task)| task.id).collect();
+                let here = ids.iter().position(|id| Some(*id) == self.selected);
+                let there = here.map_or(if rows < 0 { usize::MAX } else { 0 }, |here| here.saturating_add_signed(rows));
+                self.select(ids.get(there).or(ids.last()).copied());
+            }
+            (Focus::Pane, Pane::Diff) => self.diff.scroll(rows),
+            (Focus::Pane, Pane::Verify) => self.verify_top = self.verify_top.saturating_add_signed(rows),
+            _ => self.transcript().into_iter().for_each(|transcript| transcript.scroll(rows)),
+        }
+    }
+}

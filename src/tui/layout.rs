@@ -1,0 +1,136 @@
+//! Where everything goes. A side pane appears when it has something to show; without room, the panes become tabs.
+
+use super::App;
+use super::app::Focus;
+use super::panes::{Pane, draw_lines};
+use super::screen::Frame;
+use crate::protocol::TaskId;
+use ratatui::buffer::Buffer;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Margin, Rect};
+
+const NARROWEST_CHAT: u16 = 46;
+const NARROWEST_REVIEW: u16 = 46;
+const SHORTEST_TILE: u16 = 8;
+/// Beside the selected task's own transcript.
+const MOST_TILES: usize = 3;
+
+impl App {
+    /// The panes that have something to show, in the order of Tab.
+    pub fn panes(&self) -> Vec<Pane> {
+        let task = self.task();
+        let is_pending = task.is_some_and(|task| task.has_pending_change());
+        let has_verdict = task.is_some_and(|task| match task.current_verification() {
+            Some(run) => is_pending || (!run.checks.is_empty() && (task.landings == 0 || task.is_checking())),
+            None => is_pending && (task.verification.is_some() || !task.state.is_live()),
+        });
+        let has_others = self.tasks.len() > usize::from(task.is_some());
+        let all =
+            [(Pane::Tasks, has_others), (Pane::Chat, true), (Pane::Diff, is_pending), (Pane::Verify, has_verdict)];
+        all.into_iter().filter(|(_, is_shown)| *is_shown).map(|(pane, _)| pane).collect()
+    }
+
+    pub fn draw(&mut self, buffer: &mut Buffer) -> Frame {
+        let screen = buffer.area;
+        self.size = screen.as_size();
+        if screen.width < 20 || screen.height < 6 {
+            draw_lines(&["Too small".into()], screen, buffer);
+            return Frame::default();
+        }
+        let panes = self.panes();
+        if !panes.contains(&self.pane) {
+            (self.pane, self.is_zoomed) = (Pane::Chat, false);
+        }
+        let request = self.approval_lines((screen.width - 4).into());
+        let toast = self
+            .toast
+            .iter()
+            .flat_map(|(tone, text)| self.cards((screen.width - 2).into()).notice(*tone, text))
+            .collect::<Vec<_>>();
+        let share = |lines: usize, part: u16| lines.min((screen.height / part).into()) as u16;
+        let card_height = if request.is_empty() { 0 } else { share(request.len() + 3, 2) };
+        let heights =
+            [1, 0, card_height, share(toast.len(), 3), share(self.composer.height(screen.width).into(), 3), 1];
+        let mut top = 0;
+        let [header, body, card, message, composer, hints] = std::array::from_fn(|index| {
+            let height = if index == 1 { screen.height.saturating_sub(heights.iter().sum()) } else { heights[index] };
+            top += height;
+            Rect::new(0, top - height, screen.width, height).intersection(screen)
+        });
+
+        self.draw_header(header, buffer);
+        let chat = self.draw_body(body, buffer, &panes);
+        self.draw_approval(card, buffer, &request);
+        draw_lines(&toast, message.inner(Margin::new(1, 0)), buffer);
+        let mark = if self.focus == Focus::Composer { self.theme.accent.bold() } else { self.theme.muted.into() };
+        let caret = self.composer.draw(composer, buffer, &self.theme, mark, &self.placeholder());
+        self.draw_hints(hints, buffer);
+        self.draw_overlay(screen, buffer);
+        self.fetch_missing();
+        Frame {
+            caret: caret.filter(|_| self.focus == Focus::Composer && self.overlay.is_none()),
+            scrolling: chat
+                .filter(|chat| chat.width == screen.width && chat.height > 4)
+                .map(|chat| chat.top() + 1..chat.bottom() - 1),
+        }
+    }
+
+    /// Returns where the selected task's transcript went.
+    fn draw_body(&mut self, area: Rect, buffer: &mut Buffer, panes: &[Pane]) -> Option<Rect> {
+        let has = |pane| panes.contains(&pane);
+        let tasks_width = if has(Pane::Tasks) { (area.width / 5).clamp(26, 40) } else { 0 };
+        let has_review = has(Pane::Diff) || has(Pane::Verify);
+        let needed = tasks_width + NARROWEST_CHAT + if has_review { NARROWEST_REVIEW } else { 0 };
+        if panes.len() > 1 && (self.is_zoomed || area.width < needed) {
+            let [tabs, rest] = Layout::vertical([Length(1), Fill(1)]).areas(area);
+            self.draw_tabs(tabs, buffer, panes);
+            return self.draw_pane(self.pane, rest, buffer);
+        }
+        let review_width = if has_review { (area.width - tasks_width) / 2 } else { 0 };
+        let [tasks, chat, review] =
+            Layout::horizontal([Length(tasks_width), Fill(1), Length(review_width)]).areas(area);
+        let verify_height = match (has(Pane::Diff), has(Pane::Verify)) {
+            (true, true) => (self.verify_lines(review.width.saturating_sub(4).into()).len() + 2)
+                .min((review.height / 2).into()) as u16,
+            (_, has_verify) => review.height * u16::from(has_verify),
+        };
+        let [diff, verify] = Layout::vertical([Fill(1), Length(verify_height)]).areas(review);
+        for (pane, area) in [(Pane::Tasks, tasks), (Pane::Diff, diff), (Pane::Verify, verify)]
+            .into_iter()
+            .filter(|(pane, _)| has(*pane))
+        {
+            self.draw_pane(pane, area, buffer);
+        }
+        self.draw_pane(Pane::Chat, chat, buffer)
+    }
+
+    fn draw_pane(&mut self, pane: Pane, area: Rect, buffer: &mut Buffer) -> Option<Rect> {
+        match pane {
+            Pane::Tasks => self.draw_tasks(area, buffer),
+            Pane::Diff => self.draw_diff(area, buffer),
+            Pane::Verify => self.draw_verify(area, buffer),
+            Pane::Chat => return Some(self.draw_transcripts(area, buffer)),
+        }
+        None
+    }
+
+    /// The selected task, and below it the sub-agents that are at work.
+    fn draw_transcripts(&mut self, area: Rect, buffer: &mut Buffer) -> Rect {
+        let family = self.task().filter(|_| !self.is_zoomed).map(|task| self.family(task, 0)).unwrap_or_default();
+        let mut live: Vec<TaskId> =
+            family.iter().skip(1).filter(|(_, task)| task.state.is_live()).map(|(_, task)| task.id).collect();
+        let columns = usize::from(area.width / 40).clamp(1, live.len().clamp(1, MOST_TILES));
+        live.truncate((usize::from(area.height / SHORTEST_TILE).saturating_sub(1) * columns).min(MOST_TILES));
+        let rows = Layout::vertical(vec![Fill(1); 1 + live.len().div_ceil(columns)]).split(area);
+        for (ids, row) in live.chunks(columns).zip(&rows[1..]) {
+            for (id, tile) in ids.iter().zip(&*Layout::horizontal(vec![Fill(1); ids.len()]).split(*row)) {
+                self.draw_transcript(*id, *tile, buffer);
+            }
+        }
+        match self.task() {
+            Some(task) => self.draw_transcript(task.id, rows[0], buffer),
+            None => self.draw_welcome(rows[0], buffer),
+        }
+        rows[0]
+    }
+}

@@ -1,0 +1,124 @@
+//! The single lines around the panes: the header, the tabs, the composer's placeholder and the hints.
+
+use super::{App, Pane, draw_lines};
+use crate::protocol::{Level, text};
+use crate::tui::actions::Action;
+use crate::tui::app::Focus;
+use crate::tui::wrap::{span, spread};
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Margin, Rect};
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+impl App {
+    pub fn draw_header(&self, area: Rect, buffer: &mut Buffer) {
+        let (theme, task) = (&self.theme, self.task());
+        let options = task.map_or(&self.options, |task| &task.options);
+        let branch = task
+            .map_or(self.overview.as_ref().and_then(|overview| overview.branch.as_ref()), |task| task.branch.as_ref());
+        let mut left = vec![
+            span("muster  ", theme.accent.bold()),
+            span(&self.root.file_name().unwrap_or_default().to_string_lossy(), Style::new()),
+        ];
+        left.extend(branch.map(|branch| span(&format!(" · {branch}"), theme.muted)));
+        left.extend(options.in_place.then(|| span("  in place", theme.warning)));
+        left.extend(
+            self.level
+                .filter(|level| *level != Level::Full)
+                .map(|level| span(&format!("  sandbox: {}", level.name()), theme.warning)),
+        );
+
+        let default = self.overview.as_ref().and_then(|overview| overview.model.clone().ok());
+        let model = options.agent.clone().filter(|agent| agent != "muster").or(options.model.clone()).or(default);
+        let context = task.and_then(|task| task.context).map(|context| match context.window {
+            Some(window) => format!("ctx {}%", context.used * 100 / window.max(1)),
+            None => format!("ctx {:.1}k", context.used as f64 / 1000.0),
+        });
+        // A price list gives the cost, so it is marked as an estimate.
+        let cost = task.and_then(|task| task.usage?.cost).map(|cost| format!("~{cost}"));
+        let right = [model, context, cost].into_iter().flatten().collect::<Vec<_>>().join("   ");
+        let area = area.inner(Margin::new(1, 0));
+        draw_lines(&[spread(left, vec![span(&right, theme.muted)], area.width.into())], area, buffer);
+    }
+
+    pub fn draw_tabs(&self, area: Rect, buffer: &mut Buffer, panes: &[Pane]) {
+        let (theme, task) = (&self.theme, self.task());
+        let tab = |pane: &Pane| {
+            let badge = match (pane, task) {
+                (Pane::Tasks, _) => vec![span(&self.tasks.len().to_string(), theme.muted)],
+                (Pane::Diff, Some(task)) => self.counts(task.stat.additions, task.stat.deletions),
+                (Pane::Verify, Some(task)) => self.verdict_mark(task).into_iter().collect(),
+                _ => Vec::new(),
+            };
+            let (open, close, style) =
+                if *pane == self.pane { ("[", "]", theme.accent.bold()) } else { (" ", " ", theme.muted.into()) };
+            let name = span(&format!(" {open}{pane:?}{}", if badge.is_empty() { "" } else { " " }), style);
+            [name].into_iter().chain(badge).chain([span(close, style)])
+        };
+        draw_lines(&[Line::from_iter(panes.iter().flat_map(tab))], area, buffer);
+    }
+
+    pub fn placeholder(&self) -> String {
+        match self.task() {
+            _ if self.approvals.is_replying() => "Your answer".into(),
+            None => "Describe a task".into(),
+            Some(task) if task.is_shell() => format!("A command line for task {}", task.id),
+            Some(task) if task.state.is_live() => format!("Steer task {}", task.id),
+            Some(task) => format!("Message task {}", task.id),
+        }
+    }
+
+    pub fn draw_hints(&self, area: Rect, buffer: &mut Buffer) {
+        use Action::*;
+        let task = self.task();
+        let (is_busy, is_pending) = (self.is_task_busy(), task.is_some_and(|task| task.has_pending_change()));
+        let (in_pane, in_diff) = (self.focus == Focus::Pane, self.focus == Focus::Pane && self.pane == Pane::Diff);
+        let has_files = in_diff && task.is_some_and(|task| task.stat.files > 1);
+        let is_typing = self.focus == Focus::Composer;
+        let offers = [
+            (Send, "send", is_typing),
+            (Newline, "new line", is_typing && !self.composer.is_empty()),
+            (Down, "select", in_pane && self.pane == Pane::Tasks),
+            (Stop, "stop", is_busy),
+            (Accept, "accept", in_pane && is_pending),
+            (Reject, "reject", in_pane && is_pending),
+            (Undo, "undo", in_pane && task.is_some_and(|task| task.landings > 0)),
+            (Review, "review", is_typing && is_pending),
+            (NextFile, "next file", has_files),
+            (Compose, "message", in_pane),
+            (Commands, "commands", true),
+            (NextPane, "panes", task.is_some() || !self.tasks.is_empty()),
+            (AcceptFile, "accept file", has_files),
+            (Verify, "verify", in_pane && is_pending),
+            (New, "new task", task.is_some()),
+            (Thinking, "thinking", task.is_some() && !in_diff),
+            (Zoom, "zoom", in_pane),
+            (Quit, "quit", true),
+        ];
+        let offers = offers.into_iter().filter(|(.., is_offered)| *is_offered);
+        let mut hints: Vec<_> =
+            offers.filter_map(|(action, word, _)| Some((self.keymap.label(self.scope(), action)?, word))).collect();
+        let waiting = Some(self.approvals.waiting().len()).filter(|count| *count > 0);
+        let right: Vec<_> = waiting
+            .map(|count| span(&format!("{} waiting", text::count(count, "request")), self.theme.warning))
+            .into_iter()
+            .collect();
+        let area = area.inner(Margin::new(1, 0));
+        let room = usize::from(area.width).saturating_sub(right.iter().map(|note| note.width() + 2).sum());
+        while Line::from(self.key_hints(hints.clone())).width() > room {
+            hints.pop();
+        }
+        draw_lines(&[spread(self.key_hints(hints), right, area.width.into())], area, buffer);
+    }
+
+    pub fn key_hints<'a>(&self, hints: impl IntoIterator<Item = (String, &'a str)>) -> Vec<Span<'static>> {
+        let hint = |(key, word): (String, &str)| {
+            [span(" · ", self.theme.border), span(&key, self.theme.accent), span(&format!(" {word}"), self.theme.muted)]
+        };
+        hints.into_iter().flat_map(hint).skip(1).collect()
+    }
+
+    pub(super) fn counts(&self, additions: usize, deletions: usize) -> Vec<Span<'static>> {
+        vec![span(&format!("+{additions}"), self.theme.success), span(&format!(" −{deletions}"), self.theme.error)]
+    }
+}

@@ -1,0 +1,49 @@
+//! A transcript in its box, and what stands there before there is a task.
+
+use super::{App, Emphasis, Pane, draw_lines};
+use crate::protocol::{TaskId, Tone, now_ms};
+use crate::tui::cards::Cards;
+use crate::tui::wrap::{span, wrap};
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Margin, Rect};
+use ratatui::style::Style;
+use ratatui::text::Line;
+
+impl App {
+    pub fn draw_transcript(&mut self, id: TaskId, area: Rect, buffer: &mut Buffer) {
+        let is_asking = self.is_asking(id);
+        let (Some(task), Some(transcript)) = (self.tasks.get(&id), self.transcripts.get_mut(&id)) else { return };
+        let inner = area.inner(Margin::new(2, 1));
+        let cards = Cards { theme: &self.theme, width: inner.width.into(), unfolded: self.unfolded, now_ms: now_ms() };
+        transcript.draw(inner, buffer, &cards, cards.tail(task, is_asking), &mut self.highlighter);
+        let note =
+            if transcript.is_following() { Vec::new() } else { vec![span("↓ more below", self.theme.warning)] };
+        let emphasis = if self.selected == Some(id) { self.emphasis(Pane::Chat) } else { Emphasis::Plain };
+        self.draw_box(area, buffer, &format!("{id} {}", task.title), note, emphasis);
+    }
+
+    pub fn draw_welcome(&self, area: Rect, buffer: &mut Buffer) {
+        let theme = &self.theme;
+        let inner = self.draw_box(area, buffer, "New task", Vec::new(), self.emphasis(Pane::Chat));
+        let width = inner.width.min(62);
+        let promise = match self.options.in_place {
+            true => {
+                "Say what you want done. The agent works directly in this folder, the checks run on the result, and you can reject it."
+            }
+            false => {
+                "Say what you want done. The agent works in a copy of this folder, the checks run on the result, and nothing changes here until you accept it."
+            }
+        };
+        let mut lines = vec![Line::styled("m u s t e r", theme.accent.bold())];
+        lines.extend(wrap(
+            &[span("Agents propose, evidence decides, you accept.\n\n", Style::new()), span(promise, theme.muted)],
+            width.into(),
+        ));
+        let is_chosen = self.options.model.is_some() || self.options.agent.is_some();
+        if let Some(Err(error)) = self.overview.as_ref().map(|overview| &overview.model).filter(|_| !is_chosen) {
+            lines.push(Line::default());
+            lines.extend(self.cards(width.into()).notice(Tone::Warning, &error.to_string()));
+        }
+        draw_lines(&lines, inner.centered(Constraint::Length(width), Constraint::Length(lines.len() as u16)), buffer);
+    }
+}

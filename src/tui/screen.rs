@@ -1,0 +1,123 @@
+//! The terminal: entering and leaving it, and sending it only what changed.
+
+use super::App;
+use ratatui::backend::{Backend, CrosstermBackend};
+use ratatui::buffer::{Buffer, Cell};
+use ratatui::crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
+use ratatui::crossterm::terminal::{self, BeginSynchronizedUpdate, Clear, ClearType, EndSynchronizedUpdate};
+use ratatui::crossterm::{cursor, execute, queue};
+use ratatui::layout::{Position, Rect};
+use std::io::{self, Write};
+use std::ops::Range;
+
+pub struct Screen {
+    shown: Buffer,
+    next: Buffer,
+    caret: Option<Position>,
+    bytes: Vec<u8>,
+}
+
+/// What drawing a frame yields besides its cells.
+#[derive(Default)]
+pub struct Frame {
+    pub caret: Option<Position>,
+    /// Rows of the full width whose content may have moved up.
+    pub scrolling: Option<Range<u16>>,
+}
+
+impl Screen {
+    pub fn enter() -> io::Result<Self> {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            leave();
+            report(panic);
+        }));
+        enter()?;
+        Ok(Self { shown: Buffer::default(), next: Buffer::default(), caret: None, bytes: Vec::new() })
+    }
+
+    /// The next frame is sent whole.
+    pub fn forget(&mut self) {
+        self.shown = Buffer::default();
+    }
+
+    /// Returns when the shell brings the job back.
+    pub fn suspend(&mut self) {
+        leave();
+        rustix::process::kill_current_process_group(rustix::process::Signal::TSTP).ok();
+        enter().ok();
+        self.forget();
+    }
+
+    pub fn draw(&mut self, app: &mut App) -> io::Result<()> {
+        let size = rustix::termios::tcgetwinsize(io::stdout())?;
+        let area = Rect::new(0, 0, size.ws_col, size.ws_row);
+        self.next.resize(area);
+        self.next.reset();
+        let frame = app.draw(&mut self.next);
+
+        self.bytes.clear();
+        queue!(self.bytes, BeginSynchronizedUpdate)?;
+        let preamble = self.bytes.len();
+        if self.shown.area != area {
+            queue!(self.bytes, Clear(ClearType::All), cursor::Hide)?;
+            (self.shown, self.caret) = (Buffer::empty(area), None);
+        } else if let Some(rows) = frame.scrolling {
+            self.scroll(rows)?;
+        }
+        let mut changes = self.shown.diff_iter(&self.next).peekable();
+        if changes.peek().is_some() {
+            CrosstermBackend::new(&mut self.bytes).draw(changes)?;
+        }
+        if self.bytes.len() == preamble && frame.caret == self.caret {
+            return Ok(());
+        }
+        // The real cursor rests at the caret, where an input method opens its window.
+        match (self.caret, frame.caret) {
+            (None, Some(caret)) => queue!(self.bytes, cursor::MoveTo(caret.x, caret.y), cursor::Show)?,
+            (_, Some(caret)) => queue!(self.bytes, cursor::MoveTo(caret.x, caret.y))?,
+            (Some(_), None) => queue!(self.bytes, cursor::Hide)?,
+            (None, None) => {}
+        }
+        queue!(self.bytes, EndSynchronizedUpdate)?;
+        self.caret = frame.caret;
+        std::mem::swap(&mut self.shown, &mut self.next);
+        let mut stdout = io::stdout().lock();
+        stdout.write_all(&self.bytes)?;
+        stdout.flush()
+    }
+
+    /// Has the terminal move the rows, if that leaves fewer to send.
+    fn scroll(&mut self, rows: Range<u16>) -> io::Result<()> {
+        let width = usize::from(self.next.area.width);
+        let cells = usize::from(rows.start) * width..usize::from(rows.end) * width;
+        let (old, new) = (&mut self.shown.content[cells.clone()], &self.next.content[cells]);
+        let kept =
+            |shift: usize| old.chunks(width).skip(shift).zip(new.chunks(width)).filter(|(old, new)| old == new).count();
+        let in_place = kept(0);
+        let Some(shift) = (1..rows.len().saturating_sub(in_place + 2))
+            .find(|shift| kept(*shift) > in_place.max((rows.len() - shift) / 2))
+        else {
+            return Ok(());
+        };
+        old.rotate_left(shift * width);
+        old[(rows.len() - shift) * width..].fill(Cell::EMPTY);
+        write!(self.bytes, "\x1b[{};{}r\x1b[{shift}S\x1b[r", rows.start + 1, rows.end)
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        leave();
+    }
+}
+
+fn enter() -> io::Result<()> {
+    terminal::enable_raw_mode()?;
+    execute!(io::stdout(), terminal::EnterAlternateScreen, EnableBracketedPaste)
+}
+
+fn leave() {
+    execute!(io::stdout(), DisableBracketedPaste, terminal::LeaveAlternateScreen, cursor::Show).ok();
+    terminal::disable_raw_mode().ok();
+}

@@ -1,0 +1,195 @@
+//! One task's transcript on screen. Only the items in view are laid out.
+
+use super::cards::{Cards, Unfolded};
+use super::highlight::Highlighter;
+use super::markdown::{self, Row, Settled};
+use crate::protocol::{CallState, Entry, Item, ItemId, Page};
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+
+/// How many items are fetched at a time, and about how many are kept while the view follows the end.
+pub const PAGE: usize = 100;
+
+#[derive(Default)]
+pub struct Transcript {
+    items: Vec<Shown>,
+    has_older: bool,
+    is_fetching: bool,
+    /// The view has reached the oldest item that is loaded.
+    is_at_start: bool,
+    /// The top row, as an item and a row of it. Absent while the view follows the end.
+    anchor: Option<(ItemId, usize)>,
+    /// Rows to move at the next draw, when the layout is known.
+    movement: isize,
+    layout: (usize, Unfolded),
+}
+
+struct Shown {
+    item: Item,
+    rows: Vec<Row>,
+    settled: Settled,
+    is_laid_out: bool,
+}
+
+impl From<Item> for Shown {
+    fn from(item: Item) -> Self {
+        Self { item, rows: Vec::new(), settled: Settled::default(), is_laid_out: false }
+    }
+}
+
+/// An item's index, or one past the last for the tail, and a row of it.
+type Position = (usize, usize);
+
+impl Transcript {
+    /// For a task that had items before this screen heard of it.
+    pub fn stored() -> Self {
+        Self { has_older: true, is_at_start: true, ..Self::default() }
+    }
+
+    pub fn put(&mut self, item: Item) {
+        match self.find(item.id) {
+            Ok(index) => self.items[index] = item.into(),
+            Err(index) => self.items.insert(index, item.into()),
+        }
+        if self.anchor.is_none() && self.items.len() > 3 * PAGE && !self.is_fetching {
+            self.items.drain(..PAGE);
+            self.has_older = true;
+        }
+    }
+
+    pub fn append(&mut self, id: ItemId, offset: usize, text: &str) {
+        if let Ok(index) = self.find(id)
+            && let shown = &mut self.items[index]
+            && shown.item.entry.growing_text().len() == offset
+        {
+            shown.item.entry.growing_text().push_str(text);
+            shown.is_laid_out = false;
+        }
+    }
+
+    pub fn remove(&mut self, id: ItemId) {
+        self.items.retain(|shown| shown.item.id != id);
+    }
+
+    /// If the view needs older items: what to fetch them before.
+    pub fn wants_older(&mut self) -> Option<Option<ItemId>> {
+        let is_wanted = self.has_older && self.is_at_start && !std::mem::replace(&mut self.is_fetching, true);
+        is_wanted.then(|| self.items.first().map(|shown| shown.item.id))
+    }
+
+    pub fn take_page(&mut self, page: Page) {
+        let first = self.items.first().map(|shown| shown.item.id);
+        self.items.splice(
+            0..0,
+            page.items.into_iter().filter(|item| first.is_none_or(|first| item.id < first)).map(Shown::from),
+        );
+        (self.has_older, self.is_fetching, self.is_at_start) = (page.has_older, false, false);
+    }
+
+    pub fn scroll(&mut self, rows: isize) {
+        self.movement = self.movement.saturating_add(rows);
+    }
+
+    pub fn follow(&mut self) {
+        (self.anchor, self.movement) = (None, 0);
+    }
+
+    pub fn is_following(&self) -> bool {
+        self.anchor.is_none()
+    }
+
+    pub fn draw(
+        &mut self,
+        area: Rect,
+        buffer: &mut Buffer,
+        cards: &Cards,
+        tail: Vec<Line<'static>>,
+        highlighter: &mut Highlighter,
+    ) {
+        if std::mem::replace(&mut self.layout, (cards.width, cards.unfolded)) != self.layout {
+            self.items.iter_mut().for_each(|shown| (shown.is_laid_out, shown.settled) = (false, Settled::default()));
+        }
+        let tail: Vec<Row> = tail.into_iter().map(Row::from).collect();
+        let end = (self.items.len(), tail.len() + usize::from(!tail.is_empty() && !self.items.is_empty()));
+        let last_page = self.back(end, area.height.into(), cards);
+        let anchored = self.anchor.map(|(id, row)| self.find(id).map_or_else(|next| (next, 0), |index| (index, row)));
+        let (from, movement) = (anchored.unwrap_or(last_page), std::mem::take(&mut self.movement));
+        let top = if movement < 0 {
+            self.back(from, movement.unsigned_abs(), cards)
+        } else {
+            self.forward(from, movement.unsigned_abs(), cards)
+        };
+        let top = top.min(last_page);
+        self.anchor = self.items.get(top.0).filter(|_| top < last_page).map(|shown| (shown.item.id, top.1));
+        self.is_at_start = top.0 == 0;
+
+        let mut lines = area.rows();
+        for index in top.0..=self.items.len() {
+            let gap = if index < self.items.len() {
+                self.height(index, cards) - self.items[index].rows.len()
+            } else {
+                end.1 - tail.len()
+            };
+            let rows = self.items.get(index).map_or(&tail, |shown| &shown.rows);
+            for row in
+                std::iter::repeat_n(None, gap).chain(rows.iter().map(Some)).skip(if index == top.0 { top.1 } else { 0 })
+            {
+                let Some(line) = lines.next() else { return };
+                row.into_iter().for_each(|row| draw_row(row, line, buffer, highlighter));
+            }
+        }
+    }
+
+    fn find(&self, id: ItemId) -> Result<usize, usize> {
+        self.items.binary_search_by_key(&id, |shown| shown.item.id)
+    }
+
+    fn back(&mut self, (mut index, mut row): Position, mut rows: usize, cards: &Cards) -> Position {
+        while rows > row && index > 0 {
+            (rows, index) = (rows - row, index - 1);
+            row = self.height(index, cards);
+        }
+        self.forward((index, row.saturating_sub(rows)), 0, cards)
+    }
+
+    fn forward(&mut self, (mut index, row): Position, rows: usize, cards: &Cards) -> Position {
+        let mut row = row.saturating_add(rows);
+        while index < self.items.len() && row >= self.height(index, cards) {
+            (row, index) = (row - self.height(index, cards), index + 1);
+        }
+        (index, row)
+    }
+
+    /// Lays the item out if need be. A blank row comes before it, except within a run of one-line cards.
+    fn height(&mut self, index: usize, cards: &Cards) -> usize {
+        let is_compact =
+            |shown: &Shown| matches!(shown.item.entry, Entry::Call(_) | Entry::Thinking { .. } | Entry::Note { .. });
+        let has_gap = index > 0 && !(is_compact(&self.items[index]) && is_compact(&self.items[index - 1]));
+        let shown = &mut self.items[index];
+        match &shown.item.entry {
+            Entry::Call(call) if matches!(call.state, CallState::Running { .. }) => {
+                shown.rows = cards.entry(&shown.item.entry).into_iter().map(Row::from).collect()
+            }
+            _ if shown.is_laid_out => {}
+            Entry::Text { text } => {
+                shown.settled =
+                    markdown::extend(&mut shown.rows, shown.settled, shown.item.id, text, cards.width, cards.theme)
+            }
+            entry => shown.rows = cards.entry(entry).into_iter().map(Row::from).collect(),
+        }
+        shown.is_laid_out = true;
+        shown.rows.len() + usize::from(has_gap && !shown.rows.is_empty())
+    }
+}
+
+fn draw_row(row: &Row, area: Rect, buffer: &mut Buffer, highlighter: &mut Highlighter) {
+    match (&row.code, row.line.spans.split_last()) {
+        (Some((block, number, part)), Some((code, leads))) => {
+            let line: Line =
+                leads.iter().cloned().chain(highlighter.spans(block, *number, part.clone(), &code.content)).collect();
+            buffer.set_line(area.x, area.y, &line, area.width)
+        }
+        _ => buffer.set_line(area.x, area.y, &row.line, area.width),
+    };
+}

@@ -1,0 +1,165 @@
+//! Fits text into cells. All outside text passes through here, and comes out unable to drive the terminal.
+
+use crate::protocol::text;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use unicode_segmentation::UnicodeSegmentation;
+use unicode_width::UnicodeWidthStr;
+
+pub fn span(text: &str, style: impl Into<Style>) -> Span<'static> {
+    Span::styled(text::inert(text).replace('\t', "    "), style)
+}
+
+/// The longest start of `text` that is at most `width` cells wide.
+pub fn fitting(text: &str, width: usize) -> &str {
+    let mut used = 0;
+    let overflow = text.grapheme_indices(true).find(|(_, grapheme)| {
+        used += grapheme.width();
+        used > width
+    });
+    overflow.map_or(text, |(index, _)| &text[..index])
+}
+
+/// One line, which ends in an ellipsis if anything is missing.
+pub fn clip(spans: Vec<Span<'static>>, width: usize) -> Vec<Span<'static>> {
+    let mut spans: Vec<_> = spans
+        .into_iter()
+        .map(|span| {
+            if span.content.contains('\n') {
+                Span::styled(span.content.replace('\n', " ↵ "), span.style)
+            } else {
+                span
+            }
+        })
+        .collect();
+    if spans.iter().map(Span::width).sum::<usize>() <= width {
+        return spans;
+    }
+    let mut room = width.saturating_sub(1);
+    let last = spans
+        .iter()
+        .position(|span| {
+            span.width() > room || {
+                room -= span.width();
+                false
+            }
+        })
+        .unwrap_or(0);
+    spans.truncate(last + 1);
+    spans[last].content = format!("{}{}", fitting(&spans[last].content, room), if width > 0 { "…" } else { "" }).into();
+    spans
+}
+
+/// `left` and `right` at the two ends of a line. `left` gives way.
+pub fn spread(left: Vec<Span<'static>>, right: Vec<Span<'static>>, width: usize) -> Line<'static> {
+    let right = clip(right, width * 2 / 3);
+    let taken: usize = right.iter().map(Span::width).sum();
+    let mut line = Line::from(clip(left, width.saturating_sub(taken + usize::from(taken > 0))));
+    line.push_span(" ".repeat(width.saturating_sub(line.width() + taken)));
+    line.spans.extend(right);
+    line
+}
+
+/// Breaks at newlines and between words, and within a word that is wider than a line.
+pub fn wrap(spans: &[Span<'static>], width: usize) -> Vec<Line<'static>> {
+    let mut lines = Lines { done: Vec::new(), current: Line::default(), used: 0, width: width.max(2) };
+    let mut word: Vec<(&str, Style)> = Vec::new();
+    for span in spans {
+        for piece in span.content.split_inclusive([' ', '\n']) {
+            word.push((piece.trim_end_matches('\n'), span.style));
+            if piece.ends_with([' ', '\n']) {
+                lines.place(&word);
+                word.clear();
+            }
+            if piece.ends_with('\n') {
+                lines.end();
+            }
+        }
+    }
+    lines.place(&word);
+    lines.end();
+    lines.done
+}
+
+/// Wrapped text with `mark` in front of its first line, and the rest indented to match.
+pub fn hang(mark: Span<'static>, spans: &[Span<'static>], width: usize) -> Vec<Line<'static>> {
+    let mut lines = wrap(spans, width.saturating_sub(mark.width()));
+    let indent = Span::raw(" ".repeat(mark.width()));
+    lines
+        .iter_mut()
+        .zip([mark].into_iter().chain(std::iter::repeat(indent)))
+        .for_each(|(line, lead)| line.spans.insert(0, lead));
+    lines
+}
+
+struct Lines {
+    done: Vec<Line<'static>>,
+    current: Line<'static>,
+    used: usize,
+    width: usize,
+}
+
+impl Lines {
+    fn place(&mut self, word: &[(&str, Style)]) {
+        let needed: usize = word.iter().map(|(piece, _)| piece.trim_end_matches(' ').width()).sum();
+        if self.used + needed > self.width && needed > 0 && needed <= self.width {
+            self.end();
+        }
+        for &(mut piece, style) in word {
+            while self.used + piece.width() > self.width {
+                let fits = fitting(piece, self.width - self.used);
+                // A grapheme that is wider than a whole line is dropped, or this would never end.
+                let taken = if fits.is_empty() && self.used == 0 {
+                    piece.graphemes(true).next().unwrap_or(piece)
+                } else {
+                    fits
+                };
+                self.push(fits, style);
+                piece = piece[taken.len()..].trim_start_matches(' ');
+                if !piece.is_empty() {
+                    self.end();
+                }
+            }
+            self.push(piece, style);
+        }
+    }
+
+    fn push(&mut self, text: &str, style: Style) {
+        self.used = (self.used + text.width()).min(self.width);
+        match self.current.spans.last_mut() {
+            Some(last) if last.style == style => last.content.to_mut().push_str(text),
+            _ => self.current.push_span(Span::styled(text.to_owned(), style)),
+        }
+    }
+
+    fn end(&mut self) {
+        self.done.push(std::mem::take(&mut self.current));
+        self.used = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_break_between_words_and_graphemes() {
+        for (text, width, expected) in [
+            ("one two three", 7, &["one two", "three"][..]),
+            ("a\n\n  b", 9, &["a", "", "  b"]),
+            ("go abcdefghij", 6, &["go abc", "defghi", "j"]),
+            ("한국어입니다", 5, &["한국", "어입", "니다"]),
+            ("e\u{301}e\u{301}e\u{301}", 2, &["e\u{301}e\u{301}", "e\u{301}"]),
+        ] {
+            let lines: Vec<_> =
+                wrap(&[Span::raw(text)], width).iter().map(|line| line.to_string().trim_end().to_owned()).collect();
+            assert_eq!(lines, expected);
+        }
+    }
+
+    #[test]
+    fn clipping_counts_cells() {
+        let clipped = |width| Line::from(clip(vec![Span::raw("ab"), Span::raw("한국어")], width)).to_string();
+        assert_eq!([8, 7, 6, 2, 0].map(clipped), ["ab한국어", "ab한국…", "ab한…", "a…", ""]);
+    }
+}

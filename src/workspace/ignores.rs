@@ -1,0 +1,101 @@
+//! Which files a snapshot leaves out.
+
+use super::folder::PathSet;
+use super::repository::Repository;
+use cap_std::fs::Dir;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+pub struct Rules {
+    /// These count whatever an ignore file says.
+    pub tracked: PathSet,
+    /// Ignore files outside the tree, each with the folder that it governs, weakest first.
+    pub excludes: Vec<(PathBuf, PathBuf)>,
+    /// Muster's own folders, should they lie in the project.
+    pub private: Vec<PathBuf>,
+    /// The user's index, when the folder is their checkout.
+    pub index: Option<gix_index::File>,
+}
+
+/// The ignore files that govern one folder, strongest first.
+#[derive(Clone, Default)]
+pub struct Ignores(Option<Arc<IgnoreFile>>);
+
+struct IgnoreFile {
+    folder: PathBuf,
+    text: Vec<u8>,
+    /// Most folders hold only tracked files, and never need this.
+    matcher: OnceLock<Gitignore>,
+    weaker: Ignores,
+}
+
+impl Ignores {
+    pub fn from_excludes(excludes: &[(PathBuf, PathBuf)]) -> Self {
+        let texts = excludes.iter().filter_map(|(folder, file)| Some((folder, std::fs::read(file).ok()?)));
+        texts.fold(Self::default(), |weaker, (folder, text)| weaker.with(folder, text))
+    }
+
+    pub fn with(self, folder: &Path, text: Vec<u8>) -> Self {
+        Self(Some(Arc::new(IgnoreFile { folder: folder.into(), text, matcher: OnceLock::new(), weaker: self })))
+    }
+
+    /// Whether the strongest rule that matches ignores the path.
+    pub fn verdict(&self, path: &Path, is_folder: bool) -> Option<bool> {
+        let mut files = std::iter::successors(self.0.as_deref(), |file| file.weaker.0.as_deref());
+        files.find_map(|file| {
+            let below = path.strip_prefix(&file.folder).ok()?;
+            let found = file.matcher.get_or_init(|| matcher(&file.text)).matched(below, is_folder);
+            (!found.is_none()).then(|| found.is_ignore())
+        })
+    }
+}
+
+fn matcher(text: &[u8]) -> Gitignore {
+    let mut builder = GitignoreBuilder::new(".");
+    for line in String::from_utf8_lossy(text).trim_start_matches('\u{feff}').lines() {
+        // Git skips a pattern that it cannot read, too.
+        builder.add_line(None, line).ok();
+    }
+    builder.build().unwrap_or_else(|_| Gitignore::empty())
+}
+
+/// A folder that tools fill. Unless git tracks it, it is left out even where no ignore file says so.
+#[derive(PartialEq)]
+pub enum Generated {
+    Dependencies,
+    Cache,
+}
+
+pub fn generated(parent: &Dir, name: &Path) -> Option<Generated> {
+    let holds = |marker| parent.exists(name.join(marker));
+    if name == "node_modules"
+        || holds("pyvenv.cfg")
+        || holds(".rustc_info.json")
+        || (name == "target" && holds("CACHEDIR.TAG"))
+    {
+        Some(Generated::Dependencies)
+    } else {
+        (name == "__pycache__" || holds("CACHEDIR.TAG")).then_some(Generated::Cache)
+    }
+}
+
+/// Whether the repository ignores `subdir`, so that work in it would never show in a diff.
+pub fn hides_folder(repository: &Repository, subdir: &Path) -> bool {
+    if subdir.as_os_str().is_empty() {
+        return false;
+    }
+    let (mut ignores, mut folder) = (Ignores::from_excludes(&repository.excludes()), PathBuf::new());
+    let is_ignored = subdir.iter().any(|name| {
+        let file = repository.root.join(&folder).join(".gitignore");
+        if let Some(text) = file.is_file().then(|| std::fs::read(file).ok()).flatten() {
+            ignores = ignores.clone().with(&folder, text);
+        }
+        folder.push(name);
+        ignores.verdict(&folder, true) == Some(true)
+    });
+    let mut rules = Rules { tracked: PathSet::default(), excludes: Vec::new(), private: Vec::new(), index: None };
+    is_ignored
+        && repository.add_index(&mut rules).is_ok()
+        && !rules.tracked.has_below(subdir.as_os_str().as_encoded_bytes())
+}

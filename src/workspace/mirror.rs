@@ -1,0 +1,84 @@
+//! A workspace's private git directory, which shows the user's branch, refs and index.
+//!
+//! It is for the agent's use alone. Muster never runs git on it, so its hooks and settings harm nobody.
+
+use super::Project;
+use super::repository::Repository;
+use crate::protocol::{Context, Result};
+use cap_std::fs::Dir;
+use std::fmt::Write;
+use std::path::Path;
+
+/// What decides how files compare. Remotes and credential helpers stay behind.
+const SETTINGS: &[&str] = &[
+    "core.repositoryformatversion",
+    "core.filemode",
+    "core.ignorecase",
+    "core.symlinks",
+    "core.precomposeunicode",
+    "core.autocrlf",
+    "core.eol",
+    "core.sparsecheckout",
+    "core.sparsecheckoutcone",
+    "index.sparse",
+    "extensions.objectformat",
+    "extensions.refstorage",
+    "user.name",
+    "user.email",
+];
+
+/// The agent's own objects stay, so its commits remain in its reflog.
+pub fn write(project: &Project, repository: &Repository, workspace: &Dir) -> Result<()> {
+    let write = || -> Result<()> {
+        repository.link_objects(&project.history())?;
+        workspace.create_dir_all(".git/objects/info")?;
+        let git = workspace.open_dir(".git")?;
+        git.write("objects/info/alternates", project.history().as_os_str().as_encoded_bytes())?;
+        git.write("config", settings(repository)?)?;
+        git.remove_dir_all("refs").ok();
+        git.create_dir_all("refs")?;
+        for name in ["refs", "packed-refs", "reftable", "shallow", "info/attributes"] {
+            copy(&repository.common, Path::new(name), &git)?;
+        }
+        git.remove_file("refs/stash").ok();
+        let names = std::fs::read_dir(&repository.git)?.flatten().map(|entry| entry.file_name());
+        let shared_indexes = names.filter(|name| name.as_encoded_bytes().starts_with(b"sharedindex."));
+        for name in shared_indexes.chain(["HEAD", "index", "info/sparse-checkout"].map(Into::into)) {
+            copy(&repository.git, name.as_ref(), &git)?;
+        }
+        let excludes = repository.excludes().into_iter().filter_map(|(_, file)| std::fs::read(file).ok());
+        git.create_dir_all("info")?;
+        Ok(git.write("info/exclude", excludes.collect::<Vec<_>>().join(&b'\n'))?)
+    };
+    write().context(|| "cannot set up git in the workspace")
+}
+
+fn settings(repository: &Repository) -> Result<String> {
+    let config = repository.config()?;
+    // A collection would rewrite the borrowed history into the workspace.
+    let mut text = "[gc]\nauto = 0\n[maintenance]\nauto = false\n".to_owned();
+    for key in SETTINGS {
+        if let (Ok(value), Some((section, name))) = (config.get_string(key), key.split_once('.')) {
+            let value = value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+            writeln!(text, "[{section}]\n{name} = \"{value}\"")?;
+        }
+    }
+    Ok(text)
+}
+
+/// Copies `path` if it is there, and otherwise removes an earlier copy.
+fn copy(from: &Path, path: &Path, to: &Dir) -> Result<()> {
+    let source = from.join(path);
+    if let Ok(entries) = std::fs::read_dir(&source) {
+        let mut names = entries.flatten().map(|entry| path.join(entry.file_name()));
+        return names.try_for_each(|name| {
+            if name.extension() == Some("lock".as_ref()) { Ok(()) } else { copy(from, &name, to) }
+        });
+    }
+    to.remove_file(path).ok();
+    if let Ok(bytes) = std::fs::read(&source) {
+        to.create_dir_all(Path::new(".").join(path.parent().unwrap_or(path)))?;
+        to.write(path, bytes)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! Muster's own git object store. No agent can read or write it.
+
+use super::folder::PathSet;
+use crate::protocol::{Change, Context, Result, TreeId};
+use git2::{ObjectType, OdbLookupFlags, Oid, Repository, Tree};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+pub const FILE: u32 = 0o100_644;
+pub const EXECUTABLE: u32 = 0o100_755;
+pub const LINK: u32 = 0o120_000;
+const FOLDER: u32 = 0o040_000;
+
+/// A file of a tree. Sorted by path, a list of them is in git's order.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Leaf {
+    pub path: Box<[u8]>,
+    pub mode: u32,
+    pub id: [u8; 20],
+}
+
+/// Cheap to open, and used by one thread.
+pub struct Objects(pub(super) Repository);
+
+impl Objects {
+    pub(super) fn create(store: &Path, borrowed: Option<PathBuf>) -> Result<()> {
+        // The three things that make a folder a bare repository. HEAD comes last, as the sign that it is whole.
+        if !store.join("HEAD").exists() {
+            ["objects/info", "refs"].iter().try_for_each(|folder| std::fs::create_dir_all(store.join(folder)))?;
+            if let Some(name) = borrowed.as_deref().and_then(Path::file_name) {
+                std::fs::write(store.join("objects/info/alternates"), format!("../../{}\n", name.display()))?;
+            }
+            std::fs::write(store.join("HEAD"), "ref: refs/heads/unused\n")?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn open(store: &Path) -> Result<Self> {
+        // Hashing every object again on reading would double the time to fill a workspace.
+        static SET_UP: std::sync::Once = std::sync::Once::new();
+        // SAFETY: every read of an object comes after this call, and `Once` makes other threads wait for it.
+        SET_UP.call_once(|| unsafe { git2::opts::strict_hash_verification(false) });
+        Repository::open_bare(store).map(Self).context(|| format!("cannot open the snapshots in {}", store.display()))
+    }
+
+    pub(super) fn tree(&self, id: &TreeId) -> Result<Tree<'_>> {
+        self.0.find_tree(id.0.parse()?).context(|| format!("cannot read the snapshot {}", id.short()))
+    }
+
+    /// A regular file's text.
+    pub fn text(&self, tree: &TreeId, path: &Path) -> Option<String> {
+        let entry = self.tree(tree).ok()?.get_path(path).ok().filter(|entry| entry.filemode() as u32 != LINK)?;
+        Some(
+            String::from_utf8_lossy(self.0.find_blob(entry.id()).ok()?.content()).trim_start_matches('\u{feff}').into(),
+        )
+    }
+
+    /// The names in one folder of a tree.
+    pub fn names(&self, tree: &TreeId, folder: &Path) -> Vec<String> {
+        let find = || {
+            let root = self.tree(tree).ok()?;
+            if folder.as_os_str().is_empty() {
+                Some(root)
+            } else {
+                self.0.find_tree(root.get_path(folder).ok()?.id()).ok()
+            }
+        };
+        find().iter().flatten().map(|entry| String::from_utf8_lossy(entry.name_bytes()).into()).collect()
+    }
+
+    pub(super) fn leaves(&self, tree: &TreeId) -> Result<Vec<Leaf>> {
+        let mut leaves = Vec::new();
+        self.collect(&self.tree(tree)?, &[], &mut leaves)?;
+        Ok(leaves)
+    }
+
+    fn collect(&self, tree: &Tree, prefix: &[u8], leaves: &mut Vec<Leaf>) -> Result<()> {
+        for entry in tree {
+            match entry.filemode() as u32 {
+                FOLDER => {
+                    self.collect(&self.0.find_tree(entry.id())?, &[prefix, entry.name_bytes(), b"/"].concat(), leaves)?
+                }
+                mode => leaves.push(Leaf {
+                    path: [prefix, entry.name_bytes()].concat().into(),
+                    mode,
+                    id: entry.id().as_bytes().try_into()?,
+                }),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn paths(&self, tree: &TreeId) -> Result<PathSet> {
+        Ok(self.leaves(tree)?.into_iter().map(|leaf| leaf.path.into()).collect())
+    }
+
+    pub(super) fn store(&self, kind: ObjectType, bytes: &[u8]) -> Result<[u8; 20]> {
+        let (id, database) = (Oid::hash_object(kind, bytes)?, self.0.odb()?);
+        // Writing an object that exists would touch its file, which may be a hard link to the user's.
+        if !database.exists_ext(id, OdbLookupFlags::NO_REFRESH) {
+            database.write(kind, bytes).context(|| "cannot store a snapshot")?;
+        }
+        Ok(id.as_bytes().try_into()?)
+    }
+
+    /// `leaves` must be sorted by path.
+    pub(super) fn store_tree(&self, leaves: &[&Leaf]) -> Result<TreeId> {
+        self.store_folder(leaves, 0).map(|id| TreeId(hex::encode(id)))
+    }
+
+    fn store_folder(&self, leaves: &[&Leaf], prefix: usize) -> Result<[u8; 20]> {
+        fn first_part(path: &[u8]) -> &[u8] {
+            path.split_inclusive(|byte| *byte == b'/').next().unwrap_or(path)
+        }
+        let mut bytes = Vec::new();
+        for group in leaves.chunk_by(|a, b| first_part(&a.path[prefix..]) == first_part(&b.path[prefix..])) {
+            let part = first_part(&group[0].path[prefix..]);
+            let (mode, name, id) = match part.strip_suffix(b"/") {
+                Some(name) => (FOLDER, name, self.store_folder(group, prefix + part.len())?),
+                None => (group[0].mode, part, group[0].id),
+            };
+            write!(bytes, "{mode:o} ")?;
+            bytes.extend([name, b"\0", &id].concat());
+        }
+        self.store(ObjectType::Tree, &bytes)
+    }
+
+    /// `change.base`, with the named files as they are in `change.head`.
+    pub fn select(&self, change: &Change, paths: &[String]) -> Result<TreeId> {
+        let named: std::collections::HashSet<&str> = paths.iter().map(String::as_str).collect();
+        let is_named = |leaf: &&Leaf| named.contains(&*String::from_utf8_lossy(&leaf.path));
+        let (base, head) = (self.leaves(&change.base)?, self.leaves(&change.head)?);
+        let mut leaves: Vec<_> =
+            base.iter().filter(|leaf| !is_named(leaf)).chain(head.iter().filter(is_named)).collect();
+        leaves.sort_by(|a, b| a.path.cmp(&b.path));
+        let all: PathSet = leaves.iter().map(|leaf| leaf.path.to_vec()).collect();
+        if let Some(leaf) = leaves.iter().find(|leaf| all.has_below(&leaf.path)) {
+            let path = String::from_utf8_lossy(&leaf.path);
+            return Err(crate::protocol::Error::new(format!("{path} would be both a file and a folder"))
+                .hint("Choose its files together."));
+        }
+        self.store_tree(&leaves)
+    }
+}

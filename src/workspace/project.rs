@@ -1,0 +1,192 @@
+//! One checkout, and what Muster keeps for it: the object store and the pool.
+
+use super::folder::{Folder, PathSet, Survey};
+use super::ignores::{self, Rules};
+use super::pool::Lease;
+use super::repository::Repository;
+use super::{Merged, Objects, OnConflict, Role};
+use crate::config::Paths;
+use crate::process::Layout;
+use crate::protocol::{Change, Context, Error, Result, TreeId};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard};
+
+/// Which project a folder belongs to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Location {
+    pub root: PathBuf,
+    pub subdir: PathBuf,
+}
+
+impl Location {
+    pub fn of(folder: &Path, paths: &Paths) -> Result<Self> {
+        let folder = folder.canonicalize().context(|| format!("cannot open {}", folder.display()))?;
+        if !folder.is_dir() || folder.to_str().is_none() {
+            return Err(Error::new(format!("{} is not a folder with a UTF-8 name", folder.display())));
+        }
+        // A repository of dotfiles does not make the whole home folder a project.
+        let home = paths.home.canonicalize().unwrap_or_else(|_| paths.home.clone());
+        let repository = folder.ancestors().take_while(|above| !home.starts_with(above)).find_map(Repository::at);
+        if let Some(repository) = repository
+            && let subdir = folder.strip_prefix(&repository.root)?
+            && !ignores::hides_folder(&repository, subdir)
+        {
+            return Ok(Self { subdir: subdir.into(), root: repository.root });
+        }
+        Ok(Self { root: folder, subdir: PathBuf::new() })
+    }
+}
+
+pub struct Project {
+    pub root: PathBuf,
+    pub(super) state: PathBuf,
+    pub(super) repository: Option<Repository>,
+    paths: Paths,
+    checkout: Mutex<Option<Folder>>,
+}
+
+impl Project {
+    /// Reads nothing but the place of the git directory.
+    pub fn new(root: PathBuf, paths: Paths) -> Self {
+        Self { state: paths.project(&root), repository: Repository::at(&root), root, paths, checkout: Mutex::default() }
+    }
+
+    /// Why no task can work here, if so.
+    pub fn check_is_workable(&self) -> Result<()> {
+        if !self.root.is_dir() {
+            return Err(
+                Error::new(format!("the project's folder {} is gone", self.root.display())).hint("Move it back.")
+            );
+        }
+        if self.paths.home.canonicalize().is_ok_and(|home| home.starts_with(&self.root)) {
+            let error = Error::new(format!("{} holds your home folder, with its keys", self.root.display()));
+            return Err(error.hint("Start Muster in a project's folder."));
+        }
+        Ok(())
+    }
+
+    pub fn branch(&self) -> Option<String> {
+        self.repository.as_ref()?.branch()
+    }
+
+    pub fn objects(&self) -> Result<Objects> {
+        Objects::open(&self.store())
+    }
+
+    pub(super) fn store(&self) -> PathBuf {
+        self.state.join("snapshots.git")
+    }
+
+    /// Hard links to the repository's objects. They outlive an amend and a `git gc` in the checkout.
+    pub(super) fn history(&self) -> PathBuf {
+        self.state.join("history")
+    }
+
+    /// What the user sees: HEAD plus staged, unstaged and untracked files that are not ignored.
+    pub fn snapshot(&self) -> Result<TreeId> {
+        self.snapshot_with(&PathSet::default())
+    }
+
+    pub(super) fn snapshot_with(&self, also: &PathSet) -> Result<TreeId> {
+        self.with_checkout(|checkout| self.scan(checkout, also))
+    }
+
+    /// Brings the step from `ancestor` to `theirs` into the checkout. `record` learns what is about
+    /// to be written. With a conflict that `on_conflict` refuses, nothing is.
+    pub fn apply(&self, step: &Change, record: impl FnOnce(&Change) -> Result<()>) -> Result<Merged> {
+        self.land(&step.base, &step.head, &PathSet::default(), OnConflict::Refuse, record)
+    }
+
+    pub(super) fn land(
+        &self,
+        ancestor: &TreeId,
+        theirs: &TreeId,
+        also: &PathSet,
+        on_conflict: OnConflict,
+        record: impl FnOnce(&Change) -> Result<()>,
+    ) -> Result<Merged> {
+        let objects = self.objects()?;
+        // An ignored file of the user's at a path that the step touches must meet the merge, not be overwritten.
+        let mut also = also.clone();
+        also.extend(objects.changed_paths(ancestor, theirs)?);
+        self.with_checkout(|checkout| {
+            let before = self.scan(checkout, &also)?;
+            let merged = objects.merge(ancestor, &before, theirs, on_conflict)?;
+            if merged.is_refused(on_conflict) {
+                return Ok(merged);
+            }
+            record(&Change { base: before.clone(), head: merged.tree.clone() })?;
+            if let Err(error) = checkout.write(&merged.tree) {
+                let mut roll_back = || {
+                    let now = self.scan(checkout, &also)?;
+                    checkout.write(&objects.merge(&merged.tree, &now, &before, OnConflict::KeepOurs)?.tree)
+                };
+                roll_back().context(|| format!("{error}, and the checkout could not be put back"))?;
+                return Err(error.hint("The checkout is as it was."));
+            }
+            Ok(merged)
+        })
+    }
+
+    /// What the latest snapshot of the checkout found besides its files.
+    pub(super) fn survey(&self) -> Survey {
+        self.lock().as_ref().map(|checkout| checkout.survey.clone()).unwrap_or_default()
+    }
+
+    /// The same, from a fresh snapshot if this process has taken none.
+    pub(super) fn dependency_folders(&self) -> Result<Vec<PathBuf>> {
+        if self.lock().is_none() {
+            self.snapshot()?;
+        }
+        Ok(self.survey().dependencies)
+    }
+
+    pub(super) fn rules(&self, tracked: PathSet) -> Rules {
+        let private =
+            self.paths.private().into_iter().filter_map(|path| Some(path.strip_prefix(&self.root).ok()?.into()));
+        let excludes = self.repository.as_ref().map(Repository::excludes).unwrap_or_default();
+        Rules { tracked, excludes, private: private.collect(), index: None }
+    }
+
+    pub(super) fn layout(&self, lease: &Lease, role: Role, subdir: &Path) -> Layout {
+        let (files, git) = match (role, &self.repository) {
+            (Role::InPlace(_), Some(repository)) => (self.root.clone(), repository.folders()),
+            (Role::InPlace(_), None) => (self.root.clone(), Vec::new()),
+            _ => (lease.files(), vec![self.history()]),
+        };
+        let (home, tmp, user_home) = (lease.home(), lease.tmp(), self.paths.home.clone());
+        let mut venvs = subdir.ancestors().flat_map(|folder| [".venv", "venv"].map(|name| folder.join(name)));
+        let venv = venvs.find(|venv| self.root.join(venv).join("pyvenv.cfg").exists());
+        Layout { files, checkout: self.root.clone(), home, tmp, git, venv, user_home, private: self.paths.private() }
+    }
+
+    fn scan(&self, checkout: &mut Folder, also: &PathSet) -> Result<TreeId> {
+        let mut rules = self.rules(also.clone());
+        if let Some(repository) = &self.repository {
+            repository.link_objects(&self.history())?;
+            repository.add_index(&mut rules)?;
+        }
+        let tree = checkout.scan(&rules)?;
+        checkout.save_manifest()?;
+        Ok(tree)
+    }
+
+    /// One snapshot or landing at a time, across processes.
+    fn with_checkout<T>(&self, work: impl FnOnce(&mut Folder) -> Result<T>) -> Result<T> {
+        self.check_is_workable()?;
+        let mut checkout = self.lock();
+        Paths::create(&self.history())?;
+        let turn = File::create(self.state.join("checkout.lock"))?;
+        turn.lock()?;
+        let shares_objects = self.repository.as_ref().is_none_or(Repository::uses_sha1);
+        if checkout.is_none() {
+            Objects::create(&self.store(), shares_objects.then(|| self.history()))?;
+        }
+        work(checkout.get_or_insert_with(|| Folder::checkout(self)))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Option<Folder>> {
+        self.checkout.lock().expect("a panic ends the process")
+    }
+}

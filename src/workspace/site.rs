@@ -1,0 +1,180 @@
+//! The state of one workspace on disk. Everything here blocks.
+
+use super::folder::{Folder, PathSet};
+use super::pool::Lease;
+use super::watch::Watcher;
+use super::{Merged, OnConflict, Project, Role, dependencies, mirror};
+use crate::process::Layout;
+use crate::protocol::{Result, TreeId};
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use tokio::sync::Notify;
+
+pub struct Site {
+    project: Arc<Project>,
+    role: Role,
+    subdir: PathBuf,
+    /// The latest snapshot.
+    tree: TreeId,
+    /// What counts even where an ignore rule matches.
+    tracked: PathSet,
+    lease: Option<Lease>,
+    /// Absent until the files are needed, and in place.
+    folder: Option<Folder>,
+    /// Commands can run: git and the dependency folders are there.
+    is_equipped: bool,
+    /// What the user's repository looked like when it was last mirrored.
+    mirrored: Option<String>,
+    touched: Option<Arc<Notify>>,
+    watcher: Option<Watcher>,
+    reported: HashSet<String>,
+}
+
+impl Site {
+    pub fn new(project: Arc<Project>, role: Role, subdir: PathBuf) -> Self {
+        Self {
+            project,
+            role,
+            subdir,
+            tree: TreeId(String::new()),
+            tracked: PathSet::default(),
+            lease: None,
+            folder: None,
+            is_equipped: false,
+            mirrored: None,
+            touched: None,
+            watcher: None,
+            reported: HashSet::new(),
+        }
+    }
+
+    pub fn starting_at(&mut self, tree: TreeId) -> &mut Self {
+        if self.tree.0.is_empty() {
+            self.tree = tree;
+        }
+        self
+    }
+
+    pub fn snapshot(&mut self) -> Result<TreeId> {
+        if let Role::InPlace(_) = self.role {
+            if self.lease.is_none() {
+                self.tracked = self.project.objects()?.paths(&self.tree)?;
+            }
+            self.tree = self.project.snapshot_with(&self.tracked)?;
+        } else if let Some(folder) = &mut self.folder {
+            self.tree = folder.scan(&self.project.rules(self.tracked.clone()))?;
+        }
+        self.watch();
+        Ok(self.tree.clone())
+    }
+
+    pub fn take_omissions(&mut self) -> Vec<String> {
+        let mut omissions = self.project.survey().omissions;
+        omissions.extend(self.folder.iter().flat_map(|folder| folder.survey.omissions.clone()));
+        omissions.retain(|omission| self.reported.insert(omission.clone()));
+        omissions
+    }
+
+    pub fn merge(&mut self, ancestor: &TreeId, theirs: &TreeId, on_conflict: OnConflict) -> Result<Merged> {
+        let objects = self.project.objects()?;
+        if let Role::InPlace(_) = self.role {
+            let merged = self.project.land(ancestor, theirs, &self.tracked, on_conflict, |_| Ok(()))?;
+            self.tree = merged.tree.clone();
+            self.tracked = objects.paths(&self.tree)?;
+            return Ok(merged);
+        }
+        let merged = objects.merge(ancestor, &self.snapshot()?, theirs, on_conflict)?;
+        if merged.tree != self.tree {
+            if let Some(folder) = &mut self.folder {
+                folder.write(&merged.tree)?;
+                self.tracked = folder.paths();
+            }
+            self.tree = merged.tree.clone();
+        }
+        Ok(merged)
+    }
+
+    pub fn adopt(&mut self, path: &Path) {
+        self.tracked.extend([path.as_os_str().as_encoded_bytes().to_vec()]);
+    }
+
+    /// Takes a folder from the pool and makes it hold the tree, rewriting only the files that differ.
+    pub fn open(&mut self) -> Result<Layout> {
+        if let Some(lease) = &self.lease {
+            return Ok(self.project.layout(lease, self.role, &self.subdir));
+        }
+        let lease = Lease::take(&self.project, self.role)?;
+        self.tracked = self.project.objects()?.paths(&self.tree)?;
+        if !matches!(self.role, Role::InPlace(_)) {
+            let mut folder = Folder::workspace(&self.project, &lease);
+            folder.scan(&self.project.rules(self.tracked.clone()))?;
+            if !lease.was_ours {
+                folder.clear_leftovers()?;
+            }
+            if !lease.was_ours && self.role != Role::Checks {
+                dependencies::discard_altered(&lease, &folder)?;
+            }
+            folder.write(&self.tree)?;
+            folder.dir()?.create_dir_all(Path::new(".").join(&self.subdir))?;
+            self.folder = Some(folder);
+            lease.mark_unsaved()?;
+        }
+        self.lease = Some(lease);
+        self.open()
+    }
+
+    /// Brings what only commands need, or brings it up to date. They see the files at `seen_at`.
+    pub fn equip(&mut self, seen_at: &Path) -> Result<()> {
+        self.open()?;
+        if let (Some(folder), Some(lease)) = (&self.folder, &self.lease) {
+            if let Some(repository) = &self.project.repository
+                && let state = Some(repository.fingerprint())
+                && state != self.mirrored
+            {
+                mirror::write(&self.project, repository, &folder.dir()?)?;
+                self.mirrored = state;
+            }
+            dependencies::bring(&self.project, lease, folder)?;
+            dependencies::relocate(lease, folder, seen_at)?;
+        }
+        self.is_equipped = true;
+        self.watch();
+        Ok(())
+    }
+
+    pub fn uses_cargo(&self) -> bool {
+        self.tracked.iter().any(|path| path.ends_with(b"Cargo.toml"))
+    }
+
+    pub fn set_watching(&mut self, touched: Option<Arc<Notify>>) {
+        (self.touched, self.watcher) = (touched, None);
+        self.watch();
+    }
+
+    fn watch(&mut self) {
+        let (Some(touched), true) = (&self.touched, self.is_equipped) else { return };
+        let watcher = self.watcher.get_or_insert_with(|| Watcher::new(touched.clone()));
+        match &self.folder {
+            Some(folder) => watcher.cover(&folder.path, &folder.survey.folders),
+            None => watcher.cover(&self.project.root, &self.project.survey().folders),
+        }
+    }
+
+    pub fn reclaim(&mut self) -> Result<()> {
+        if let Some(lease) = Lease::reclaim(&self.project, self.role)? {
+            self.tracked = self.project.objects()?.paths(&self.tree)?;
+            self.folder = Some(Folder::workspace(&self.project, &lease));
+            self.lease = Some(lease);
+        }
+        Ok(())
+    }
+
+    pub fn release(&mut self) -> Result<()> {
+        (self.is_equipped, self.mirrored, self.watcher) = (false, None, None);
+        if let Some(mut folder) = self.folder.take() {
+            folder.save_manifest()?;
+        }
+        self.lease.take().map_or(Ok(()), Lease::give_back)
+    }
+}
