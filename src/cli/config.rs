@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use toml::Value;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Arguments {
     #[command(subcommand)]
     action: Action,
@@ -37,6 +38,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
+#[group(skip)]
 struct Target {
     /// Change this project's .muster.toml, not your own config.toml
     #[arg(long)]

@@ -21,6 +21,7 @@ use std::process::ExitCode;
 ///
 /// Without a command, opens the workstation in the current folder.
 #[derive(Parser)]
+#[group(skip)]
 #[command(name = "muster", version, args_conflicts_with_subcommands = true)]
 struct Arguments {
     #[command(subcommand)]
@@ -45,6 +46,7 @@ enum Command {
 }
 
 #[derive(clap::Args)]
+#[group(skip)]
 struct Reporting<T: clap::Args> {
     #[command(flatten)]
     arguments: T,

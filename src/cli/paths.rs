@@ -5,6 +5,7 @@ use crate::config::Paths;
 use crate::protocol::Result;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Arguments {}
 
 pub fn run(_: Arguments) -> Result<Printed> {

@@ -19,6 +19,7 @@ pub const AGENT_HELP: &str = "The agent: muster, or shell to run each message as
 const SECOND_INTERRUPT: i32 = 130;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Arguments {
     /// What to do; `-` reads it from stdin
     task: String,
@@ -41,6 +42,7 @@ pub struct Arguments {
 }
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Flags {
     #[arg(long, value_name = "PROVIDER/MODEL", help = MODEL_HELP)]
     model: Option<String>,

@@ -11,6 +11,7 @@ use std::io::IsTerminal;
 use std::path::Path;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Arguments {
     #[command(subcommand)]
     action: Action,
@@ -58,6 +59,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
+#[group(skip)]
 struct Choice {
     id: i64,
     /// Only these files or folders, named as in the diff

@@ -9,6 +9,7 @@ use serde_json::json;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Arguments {
     /// The project's folder
     #[arg(long, value_name = "DIR", default_value = ".")]

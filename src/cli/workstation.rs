@@ -10,6 +10,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Arguments {
     /// A first message
     prompt: Option<String>,

@@ -57,6 +57,11 @@ impl Task {
         self.current_verification()?.verdict()
     }
 
+    /// For a sub-agent: its parent has all of its change.
+    pub fn is_merged(&self) -> bool {
+        self.change.as_ref().is_some_and(|change| self.merged.as_ref() == Some(&change.head))
+    }
+
     /// Its messages are command lines, and it has no model.
     pub fn is_shell(&self) -> bool {
         self.options.agent.as_deref() == Some("shell")

@@ -15,13 +15,7 @@ pub enum Extent {
 
 impl App {
     pub fn confirm_accept(&mut self, extent: Extent) {
-        if let Some(parent) = self
-            .task()
-            .filter(|task| {
-                task.merged.is_some() && task.merged == task.change.as_ref().map(|change| change.head.clone())
-            })
-            .and_then(|task| task.parent)
-        {
+        if let Some(parent) = self.task().filter(|task| task.is_merged()).and_then(|task| task.parent) {
             self.select(Some(parent));
             return self.toast = Some((
                 Tone::Info,

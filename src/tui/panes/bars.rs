@@ -89,6 +89,7 @@ impl App {
             (Commands, "commands", true),
             (NextPane, "panes", task.is_some() || !self.tasks.is_empty()),
             (AcceptFile, "accept file", has_files),
+            (Right, "scroll right", in_diff),
             (Verify, "verify", in_pane && is_pending),
             (New, "new task", task.is_some()),
             (Thinking, "thinking", task.is_some() && !in_diff),

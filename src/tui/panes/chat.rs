@@ -19,7 +19,8 @@ impl App {
         let note =
             if transcript.is_following() { Vec::new() } else { vec![span("↓ more below", self.theme.warning)] };
         let emphasis = if self.selected == Some(id) { self.emphasis(Pane::Chat) } else { Emphasis::Plain };
-        self.draw_box(area, buffer, &format!("{id} {}", task.title), note, emphasis);
+        let title = if task.parent.is_none() { format!("Chat · task {id}") } else { format!("{id} {}", task.title) };
+        self.draw_box(area, buffer, &title, note, emphasis);
     }
 
     pub fn draw_welcome(&self, area: Rect, buffer: &mut Buffer) {

@@ -55,6 +55,7 @@ impl App {
             State::Retrying { .. } => span("↻ retry", theme.warning),
             State::Failed(_) => span("✗ error", theme.error),
             State::Stopped | State::Interrupted => span("■ stopped", theme.muted),
+            State::Idle if task.has_pending_change() && task.is_merged() => span("merged", theme.muted),
             State::Idle if task.has_pending_change() => {
                 self.verdict_mark(task).unwrap_or_else(|| span("●", theme.warning))
             }

@@ -65,7 +65,14 @@ impl App {
                 title.into_iter().chain(hang(span("  ", theme.muted), &[span(shown.trim(), theme.muted)], width));
             lines.filter(move |_| !shown.trim().is_empty()).collect::<Vec<_>>()
         };
-        run.checks.iter().map(|check| self.check_row(check, width)).chain(run.checks.iter().flat_map(output)).collect()
+        let scope = task.parent.filter(|_| task.verdict() == Some(Verdict::Failed)).map(|parent| {
+            cards.notice(
+                Tone::Info,
+                &format!("This is the sub-agent's change alone. Task {parent} has the verdict on the whole."),
+            )
+        });
+        let rows = run.checks.iter().map(|check| self.check_row(check, width));
+        rows.chain(run.checks.iter().flat_map(output)).chain(scope.into_iter().flatten()).collect()
     }
 
     fn check_row(&self, check: &Check, width: usize) -> Line<'static> {

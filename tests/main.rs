@@ -1,0 +1,17 @@
+//! The one integration binary. Tests run the real `muster` with real git, SQLite, sandboxes and
+//! pseudo-terminals. Only the model is scripted.
+
+mod support;
+
+mod agent;
+mod architecture;
+mod changes;
+mod checks;
+mod command_line;
+mod delegation;
+mod recovery;
+mod repositories;
+mod sandbox;
+mod streams;
+mod tools;
+mod workstation;

@@ -1,0 +1,82 @@
+//! Muster ends without warning, and its tasks go on afterwards.
+
+use crate::support::*;
+use rustix::process::Signal;
+
+#[test]
+fn p15_a_call_without_a_result_is_outcome_unknown_and_nothing_runs_again() {
+    for level in levels() {
+        let (world, sleeper) = (World::new(&[]), Sleeper::new());
+        world.configure(&format!("sandbox.level = '{level}'"));
+        world
+            .model
+            .script("go", [vec![bash(&format!("echo ran >> log; setsid {sleeper} & {sleeper}")), write("second", "")]]);
+        let child = world.spawn(&["run", "go"]);
+        sleeper.await_count(2);
+        assert_has(world.muster(&["task", "resume", "1", "more"]).exits(1).stderr, "open in another Muster");
+        assert_eq!(world.show(1)["state"], "working");
+        signal(&child, Signal::KILL);
+        Output::of(child);
+        sleeper.await_count(0);
+
+        assert_eq!(world.prints("ls"), "", "another task does not get the folder with the unsaved work");
+        assert_eq!((&world.show(1)["state"], files(&world.show(1))), (&json!("interrupted"), vec!["added log".into()]));
+        world.muster(&["task", "resume", "1", "--accept", "unverified"]).exits(0);
+        let results = world.model.last("go").results();
+        assert_has(&results[0], "Outcome unknown");
+        assert_has(&results[1], "Not run");
+        assert_eq!((world.read("log").as_str(), world.has("second")), ("ran\n", false));
+    }
+}
+
+#[test]
+fn a_call_in_flight_at_a_crash_stays_on_record_as_unknown() {
+    let world = World::new(&[]);
+    world.model.script("go", [vec![text("So far"), Gate::default().wait()]]);
+    let child = world.spawn(&["run", "go"]);
+    world.model.await_request("go", 1);
+    eventually(|| world.show(1)["answer"] == "So far", || "the open item was never stored".into());
+    signal(&child, Signal::KILL);
+    Output::of(child);
+    assert_eq!(world.show(1)["state"], "interrupted");
+    let outcome: String = world.database().query_row("SELECT outcome FROM calls", [], |row| row.get(0)).unwrap();
+    assert_eq!((outcome.as_str(), world.model.requests("go").len()), ("unknown", 1));
+}
+
+#[test]
+fn d3_after_a_hang_up_all_that_was_shown_is_still_there() {
+    let world = World::new(&[]);
+    world.model.script(
+        "go",
+        [vec![write("a.txt", "kept\n")], vec![text("Halfway thr"), Gate::default().wait()], vec![text("Finished.")]],
+    );
+    let mut terminal = world.open(&["go"]);
+    terminal.sees("Halfway thr");
+    terminal.signal(Signal::HUP);
+    terminal.ends();
+
+    let mut terminal = world.open(&["--continue"]);
+    ["Halfway thr", "+ kept", "Stopped."].iter().for_each(|part| terminal.sees(part));
+    terminal.press("\r");
+    terminal.sees("Finished.");
+}
+
+#[test]
+fn many_processes_share_one_home_and_one_checkout() {
+    let world = World::new(&[]);
+    let runs: Vec<_> =
+        (0..8).map(|number| world.spawn(&["run", "--agent", "shell", &format!("echo {number} > f{number}")])).collect();
+    runs.into_iter().for_each(|run| drop(Output::of(run).exits(0)));
+    assert_eq!(world.sh("cat f*"), "0\n1\n2\n3\n4\n5\n6\n7\n");
+}
+
+#[test]
+fn a_database_from_a_newer_muster_is_left_alone() {
+    let world = World::new(&[]);
+    world.muster(&["task", "list"]).exits(0);
+    let version = || world.database().pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)).unwrap();
+    assert_eq!(version(), 1);
+    world.database().pragma_update(None, "user_version", 99).unwrap();
+    assert_has(world.muster(&["task", "list"]).exits(1).stderr, "Upgrade Muster");
+    assert_eq!(version(), 99);
+}

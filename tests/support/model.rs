@@ -1,0 +1,249 @@
+//! A scripted model server on loopback, for Chat Completions and Anthropic Messages.
+
+use super::{Value, eventually, json};
+use std::collections::VecDeque;
+use std::io::{BufRead, BufReader, Read, Result, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+#[derive(Clone)]
+pub enum Step {
+    Text(String),
+    Thinking(String),
+    Call(&'static str, Value),
+    Wait(Gate),
+    /// One HTTP chunk of a stream that the test writes itself.
+    Raw(Vec<u8>),
+    /// The whole response: a status, header lines and a body.
+    Status(u16, &'static str, String),
+    HangUp,
+}
+
+pub fn text(text: &str) -> Step {
+    Step::Text(text.into())
+}
+
+pub fn call(name: &'static str, arguments: Value) -> Step {
+    Step::Call(name, arguments)
+}
+
+pub fn bash(command: &str) -> Step {
+    call("bash", json!({"command": command}))
+}
+
+pub fn write(path: &str, content: &str) -> Step {
+    call("write", json!({"path": path, "content": content}))
+}
+
+pub fn edit(path: &str, old: &str, new: &str) -> Step {
+    call("edit", json!({"path": path, "old_string": old, "new_string": new}))
+}
+
+pub fn delegate(task: &str) -> Step {
+    call("delegate", json!({"task": task}))
+}
+
+pub fn event(data: Value) -> Step {
+    Step::Raw(format!("data: {data}\n\n").into())
+}
+
+pub fn delta(delta: Value) -> Step {
+    event(json!({"choices": [{"index": 0, "delta": delta}]}))
+}
+
+pub fn finish(reason: &str) -> Step {
+    event(json!({"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}))
+}
+
+/// Holds a reply until the test opens it.
+#[derive(Clone, Default)]
+pub struct Gate(Arc<OnceLock<()>>);
+
+impl Gate {
+    pub fn wait(&self) -> Step {
+        Step::Wait(self.clone())
+    }
+
+    pub fn open(&self) {
+        self.0.get_or_init(|| ());
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub head: String,
+    pub body: Value,
+}
+
+impl Request {
+    pub fn messages(&self, role: &str) -> Vec<&Value> {
+        self.body["messages"].as_array().into_iter().flatten().filter(|message| message["role"] == role).collect()
+    }
+
+    /// The tool results of a Chat Completions request.
+    pub fn results(&self) -> Vec<String> {
+        self.messages("tool").iter().map(|message| message["content"].as_str().unwrap().into()).collect()
+    }
+
+    pub fn last_said(&self) -> String {
+        self.messages("user").last().map(|message| message["content"].to_string()).unwrap_or_default()
+    }
+
+    fn opens_with(&self, mark: &str) -> bool {
+        self.messages("user").first().is_some_and(|first| first.to_string().contains(mark))
+    }
+}
+
+#[derive(Default)]
+struct State {
+    scripts: Vec<(String, VecDeque<Vec<Step>>)>,
+    requests: Vec<Request>,
+}
+
+pub struct Model {
+    pub port: u16,
+    state: Arc<Mutex<State>>,
+}
+
+impl Model {
+    pub fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let model = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
+        let state = model.state.clone();
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let state = state.clone();
+                std::thread::spawn(move || serve(stream, &state));
+            }
+        });
+        model
+    }
+
+    /// Replies, in order, to a conversation whose first message holds `mark`. After the last comes "Done."
+    pub fn script(&self, mark: &str, replies: impl IntoIterator<Item = Vec<Step>>) {
+        self.state.lock().unwrap().scripts.insert(0, (mark.into(), replies.into_iter().collect()));
+    }
+
+    pub fn requests(&self, mark: &str) -> Vec<Request> {
+        self.state.lock().unwrap().requests.iter().filter(|request| request.opens_with(mark)).cloned().collect()
+    }
+
+    pub fn last(&self, mark: &str) -> Request {
+        self.requests(mark).pop().expect("a request was made")
+    }
+
+    /// The Nth request of a conversation, from 1, once it has come.
+    #[track_caller]
+    pub fn await_request(&self, mark: &str, number: usize) -> Request {
+        eventually(|| self.requests(mark).len() >= number, || format!("request {number} of {mark:?} never came"));
+        self.requests(mark).swap_remove(number - 1)
+    }
+}
+
+fn serve(mut stream: TcpStream, state: &Mutex<State>) -> Result<()> {
+    stream.set_nodelay(true)?;
+    let (mut reader, mut head) = (BufReader::new(stream.try_clone()?), String::new());
+    while reader.read_line(&mut head)? > 2 {}
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    reader.read_exact(&mut body)?;
+    let request = Request { head, body: serde_json::from_slice(&body).unwrap_or_default() };
+    let reply = {
+        let mut state = state.lock().unwrap();
+        state.requests.push(request.clone());
+        let is_for = |mark: &str| request.opens_with(mark) || request.head.starts_with(&format!("GET {mark} "));
+        let script = state.scripts.iter_mut().find(|(mark, _)| is_for(mark));
+        script.and_then(|(_, replies)| replies.pop_front()).unwrap_or_else(|| vec![text("Done.")])
+    };
+    if let [Step::Status(status, headers, body)] = &reply[..] {
+        let kind = "content-type: application/json\r\nconnection: close";
+        return write!(
+            stream,
+            "HTTP/1.1 {status} X\r\n{kind}\r\n{headers}content-length: {}\r\n\r\n{body}",
+            body.len()
+        );
+    }
+    write!(
+        stream,
+        "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n"
+    )?;
+    let is_raw = reply.iter().any(|step| matches!(step, Step::Raw(_)));
+    for step in if is_raw {
+        reply
+    } else if request.head.contains("/messages") {
+        messages(reply)
+    } else {
+        chat(reply)
+    } {
+        match step {
+            Step::Raw(bytes) => {
+                stream.write_all(&[format!("{:x}\r\n", bytes.len()).as_bytes(), &bytes, b"\r\n"].concat())?
+            }
+            Step::Wait(gate) => *gate.0.wait(),
+            _ => return Ok(()),
+        }
+    }
+    stream.write_all(b"0\r\n\r\n")
+}
+
+fn call_id() -> String {
+    static NEXT: AtomicUsize = AtomicUsize::new(1);
+    format!("id_{}", NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+fn chat(reply: Vec<Step>) -> Vec<Step> {
+    let has_calls = reply.iter().any(|step| matches!(step, Step::Call(..)));
+    let encode = |(index, step)| match step {
+        Step::Text(text) => delta(json!({"content": text})),
+        Step::Thinking(text) => delta(json!({"reasoning_content": text})),
+        Step::Call(name, arguments) => {
+            let function = json!({"name": name, "arguments": arguments.to_string()});
+            delta(json!({"tool_calls": [{"index": index, "id": call_id(), "function": function}]}))
+        }
+        other => other,
+    };
+    let usage = event(json!({"choices": [], "usage": {"prompt_tokens": 100, "completion_tokens": 20}}));
+    let end = [finish(if has_calls { "tool_calls" } else { "stop" }), usage, Step::Raw("data: [DONE]\n\n".into())];
+    reply.into_iter().enumerate().map(encode).chain(end).collect()
+}
+
+fn messages(reply: Vec<Step>) -> Vec<Step> {
+    let usage = json!({"input_tokens": 10, "cache_read_input_tokens": 60, "cache_creation_input_tokens": 30, "output_tokens": 1});
+    let mut steps =
+        vec![event(json!({"type": "message_start", "message": {"usage": usage}})), event(json!({"type": "ping"}))];
+    for (index, step) in reply.into_iter().enumerate() {
+        let (block, deltas) = match step {
+            Step::Text(text) => {
+                (json!({"type": "text", "text": ""}), vec![json!({"type": "text_delta", "text": text})])
+            }
+            Step::Thinking(text) => (
+                json!({"type": "thinking", "thinking": ""}),
+                vec![
+                    json!({"type": "thinking_delta", "thinking": text}),
+                    json!({"type": "signature_delta", "signature": "SIGNED"}),
+                ],
+            ),
+            Step::Call(name, arguments) => (
+                json!({"type": "tool_use", "id": call_id(), "name": name, "input": {}}),
+                vec![json!({"type": "input_json_delta", "partial_json": arguments.to_string()})],
+            ),
+            other => {
+                steps.push(other);
+                continue;
+            }
+        };
+        steps.push(event(json!({"type": "content_block_start", "index": index, "content_block": block})));
+        steps.extend(
+            deltas
+                .into_iter()
+                .map(|delta| event(json!({"type": "content_block_delta", "index": index, "delta": delta}))),
+        );
+        steps.push(event(json!({"type": "content_block_stop", "index": index})));
+    }
+    steps.push(event(
+        json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 20}}),
+    ));
+    steps.push(event(json!({"type": "message_stop"})));
+    steps
+}

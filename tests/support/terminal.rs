@@ -1,0 +1,131 @@
+//! The workstation in a pseudo-terminal, read through a terminal emulator.
+
+use super::{World, eventually};
+use portable_pty::{Child, CommandBuilder, MasterPty, PtySize};
+use std::io::{Read, Write};
+use std::sync::{Arc, Mutex};
+
+pub const ESC: &str = "\x1b";
+pub const QUIT: &str = "\x11";
+pub const NEW: &str = "\x0e";
+pub const NEXT_TASK: &str = "\x07";
+pub const REVIEW: &str = "\x12";
+pub const THINKING: &str = "\x14";
+pub const ANSWER: &str = "\x19";
+pub const PAGE_UP: &str = "\x1b[5~";
+
+pub struct Terminal {
+    pub emulator: Arc<Mutex<vt100::Parser>>,
+    child: Box<dyn Child + Send + Sync>,
+    master: Box<dyn MasterPty + Send>,
+    keyboard: Box<dyn Write + Send>,
+}
+
+impl World {
+    pub fn open(&self, arguments: &[&str]) -> Terminal {
+        self.open_sized(160, 45, arguments)
+    }
+
+    pub fn open_sized(&self, cols: u16, rows: u16, arguments: &[&str]) -> Terminal {
+        let pty = portable_pty::native_pty_system().openpty(PtySize { rows, cols, ..PtySize::default() }).unwrap();
+        let mut command = CommandBuilder::new(env!("CARGO_BIN_EXE_muster"));
+        command.env_clear();
+        self.variables.iter().for_each(|(name, value)| command.env(name, value));
+        command.cwd(&self.project);
+        command.args(arguments);
+        let child = pty.slave.spawn_command(command).unwrap();
+        let emulator = Arc::new(Mutex::new(vt100::Parser::new(rows.try_into().unwrap(), cols.try_into().unwrap(), 0)));
+        let (mut output, shared) = (pty.master.try_clone_reader().unwrap(), emulator.clone());
+        std::thread::spawn(move || {
+            let mut buffer = [0; 1 << 16];
+            while let Ok(length @ 1..) = output.read(&mut buffer) {
+                shared.lock().unwrap().process(&buffer[..length]);
+            }
+        });
+        let terminal = Terminal { emulator, child, keyboard: pty.master.take_writer().unwrap(), master: pty.master };
+        terminal.sees("muster");
+        terminal
+    }
+}
+
+impl Terminal {
+    pub fn text(&self) -> String {
+        let emulator = self.emulator.lock().unwrap();
+        emulator.screen().rows(0, u16::MAX).collect::<Vec<_>>().join("\n")
+    }
+
+    #[track_caller]
+    pub fn sees(&self, part: &str) {
+        eventually(|| self.text().contains(part), || format!("{part:?} never showed:\n{}", self.text()));
+    }
+
+    #[track_caller]
+    pub fn loses(&self, part: &str) {
+        eventually(|| !self.text().contains(part), || format!("{part:?} never left:\n{}", self.text()));
+    }
+
+    pub fn press(&mut self, keys: &str) {
+        self.keyboard.write_all(keys.as_bytes()).unwrap();
+    }
+
+    pub fn say(&mut self, line: &str) {
+        self.press(&format!("{line}\r"));
+    }
+
+    /// Runs a slash command, and confirms the dialog that shows `question`.
+    #[track_caller]
+    pub fn confirm(&mut self, command: &str, question: &str) {
+        self.say(command);
+        self.sees(question);
+        self.press("\r");
+        self.loses(question);
+    }
+
+    /// Focuses the request that shows `part`, and presses `key` once the card takes answers.
+    #[track_caller]
+    pub fn answer(&mut self, part: &str, key: &str) {
+        self.sees(part);
+        self.sees("^y answer");
+        self.press(ANSWER);
+        self.sees("esc later");
+        self.press(key);
+        self.loses("esc later");
+    }
+
+    /// Waits until no task is working.
+    #[track_caller]
+    pub fn rests(&self) {
+        self.sees("Message task");
+        self.loses("esc stop");
+    }
+
+    pub fn resize(&self, cols: u16, rows: u16) {
+        self.emulator.lock().unwrap().screen_mut().set_size(rows.try_into().unwrap(), cols.try_into().unwrap());
+        self.master.resize(PtySize { rows, cols, ..PtySize::default() }).unwrap();
+    }
+
+    pub fn signal(&self, signal: rustix::process::Signal) {
+        let pid = rustix::process::Pid::from_raw(self.child.process_id().unwrap() as i32).unwrap();
+        rustix::process::kill_process(pid, signal).unwrap();
+    }
+
+    #[track_caller]
+    pub fn ends(&mut self) -> u32 {
+        eventually(|| self.child.try_wait().unwrap().is_some(), || "the workstation did not end".into());
+        self.child.wait().unwrap().exit_code()
+    }
+
+    #[track_caller]
+    pub fn quit(&mut self) {
+        self.press(QUIT);
+        assert_eq!(self.ends(), 0);
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        if self.child.try_wait().is_ok_and(|status| status.is_none()) {
+            self.child.kill().ok();
+        }
+    }
+}
