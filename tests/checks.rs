@@ -9,7 +9,7 @@ fn check(report: &Value) -> &Value {
 #[test]
 fn checks_are_detected_from_the_project() {
     let package = ("package.json", r#"{"scripts": {"test": "exit 0"}}"#);
-    let cases: [(&[(&str, &str)], &[&str]); 12] = [
+    let cases: [(&[_], &[&str]); _] = [
         (&[("Cargo.toml", "[workspace]\n"), ("Makefile", "test:\n\ttrue\n")], &["cargo test --workspace"]),
         (&[package], &["CI=true npm run test"]),
         (&[package, ("pnpm-lock.yaml", "")], &["CI=true pnpm run test"]),

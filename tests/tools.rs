@@ -110,7 +110,8 @@ fn s4_a_grandchild_that_ignores_sigterm_or_leaves_the_group_ends_with_its_comman
         let start = call("bash", json!({"command": command, "background": true}));
         let stop = vec![gate.wait(), call("job", json!({"id": "c1", "action": "stop"}))];
         world.model.script("go", [vec![start], stop, vec![Gate::default().wait()]]);
-        let child = world.spawn(&[&["run", "go"][..], if *level == "none" { &["--no-sandbox"][..] } else { &[] }].concat());
+        let child =
+            world.spawn(&[&["run", "go"][..], if *level == "none" { &["--no-sandbox"][..] } else { &[] }].concat());
         sleeper.await_count(3);
         gate.open();
         assert_has(&world.model.await_request("go", 3).results()[1], "[stopped]");

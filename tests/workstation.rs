@@ -234,7 +234,7 @@ fn a_pending_task_is_listed_at_the_next_start_and_pages_in_from_the_store() {
     terminal.sees("1 go");
     terminal.press(NEXT_TASK);
     terminal.sees("glob p149");
-    terminal.press("\t\t");
+    terminal.press("\t");
     let reaches_start = || {
         terminal.press("g");
         terminal.text().contains("› go")

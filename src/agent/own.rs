@@ -118,10 +118,10 @@ async fn transcribe(task: &TaskHandle, mut updates: mpsc::UnboundedReceiver<Upda
     while let Some(update) = updates.recv().await {
         match update {
             Update::Set(index, entry, source) if index == items.len() => {
-                items.push(task.emit(entry, Some(source)).await?)
+                items.push(task.emit(entry, Some(*source)).await?)
             }
             Update::Set(index, entry, source) => {
-                items[index] = Item { id: items[index].id, entry, source: Some(source) };
+                items[index] = Item { id: items[index].id, entry, source: Some(*source) };
                 task.replace(items[index].clone()).await?;
             }
             Update::Append(index, text) => task.append(items[index].id, text),

@@ -18,7 +18,10 @@ impl Engine {
             Command::Send { task, text } => Reply::Send(self.own(task).await?.send(text)?),
             Command::Resume { task } => Reply::Resume(self.own(task).await?.resume()?),
             Command::Configure { task, options } => Reply::Configure(self.own(task).await?.configure(options)?),
-            Command::Stop { task } => Reply::Stop(self.own(task).await?.stop().await),
+            Command::Stop { task } => {
+                self.own(task).await?.stop().await;
+                Reply::Stop(())
+            }
             Command::Wait { task } => Reply::Wait(self.own(task).await?.wait().await),
             Command::Check { task } => Reply::Check(self.own(task).await?.check_on_request(When::Manual).await?),
             Command::Sync { task } => Reply::Sync(self.own(task).await?.sync_on_request().await?),

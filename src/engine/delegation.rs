@@ -41,7 +41,9 @@ impl Live {
             return Err(Error::new(format!("the limit of {} is reached", text::count(limit, "sub-agent")))
                 .hint("Do the rest yourself."));
         }
-        let head = self.refresh().await?.head;
+        // Held until the task has its number, so that sub-agents are numbered as they were asked for.
+        let moving = self.moving.lock().await;
+        let head = self.refresh_while_moving().await?.head;
         let options = Options { agent: Some(agent), model, in_place: false, ..parent.options };
         let change = Some(Change { base: head.clone(), head });
         let task = Task {
@@ -54,6 +56,7 @@ impl Live {
             ..new_task(brief.prompt)
         };
         let child = self.engine.create(task, Some(self.clone()))?;
+        drop(moving);
         child.begin_turn();
         // The parent may have been stopped before the child was there to be stopped with it.
         if turn.is_none_or(|turn| turn.is_cancelled()) {

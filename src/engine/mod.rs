@@ -66,11 +66,7 @@ async fn serve(setup: Setup, mut envelopes: mpsc::UnboundedReceiver<Envelope>) {
             (Envelope::Subscribe { .. }, Err(_)) => {}
             (Envelope::Command(_, reply), Err(error)) => drop(reply.send(Err(error))),
             (Envelope::Command(command, reply), Ok(engine)) => {
-                let mut work = Box::pin(async move { drop(reply.send(engine.execute(*command).await)) });
-                // Up to its first wait a command runs here, so two messages cannot swap places.
-                if futures_util::poll!(&mut work).is_pending() {
-                    tokio::spawn(work);
-                }
+                spawn_in_order(async move { drop(reply.send(engine.execute(*command).await)) });
             }
         }
     }
@@ -137,6 +133,14 @@ impl Engine {
 
     fn is_attended(&self) -> bool {
         self.setup.attendance == Attendance::Attended
+    }
+}
+
+/// Runs `work` up to its first wait before it returns, so that two requests cannot swap places.
+fn spawn_in_order(work: impl Future<Output = ()> + Send + 'static) {
+    let mut work = Box::pin(work);
+    if futures_util::FutureExt::now_or_never(&mut work).is_none() {
+        tokio::spawn(work);
     }
 }
 

@@ -138,7 +138,7 @@ impl Live {
 
 /// For work that must not be cut short once it has begun.
 fn finish<T: Send + 'static>(reply: Responder<T>, work: impl Future<Output = Result<T>> + Send + 'static) {
-    tokio::spawn(async move { reply.send(work.await).ok() });
+    super::spawn_in_order(async move { drop(reply.send(work.await)) });
 }
 
 /// For a question that leaves the queue when its asker is stopped.

@@ -40,7 +40,7 @@ enum Mount {
 
 pub fn command(plan: &Plan, program: &Path, gateway: Option<&Path>) -> Result<Command> {
     let layout = &plan.layout;
-    let cargo = caches::cargo_home(&layout.user_home);
+    let cargo = &plan.cargo_home;
     let mut mounts = vec![(layout.user_home.clone(), Mount::Empty), (cargo.clone(), Mount::Empty)];
     let mut caches: Vec<_> =
         [".cache", ".npm"].map(|part| (layout.user_home.join(part), layout.home.join(part))).into();

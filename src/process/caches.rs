@@ -24,14 +24,14 @@ pub fn cargo_config(user_home: &Path) -> Option<PathBuf> {
 /// Fills the sandbox's Cargo home with links to the user's packages. Cargo builds from cached
 /// sources without checking them, so a writable cache would let an agent alter the user's own builds.
 pub fn lend_cargo_cache(plan: &Plan) -> Result<()> {
-    let theirs = cargo_home(&plan.layout.user_home);
-    let seen_at = if plan.is_mounted() { Path::new(LENT_CARGO) } else { &theirs };
+    let theirs = &plan.cargo_home;
+    let seen_at = if plan.is_mounted() { Path::new(LENT_CARGO) } else { theirs };
     let lend = || -> Result<()> {
         // Commands can plant links in this folder, and `Dir` follows none that leads out of it.
         let home = Dir::open_ambient_dir(&plan.layout.home, cap_std::ambient_authority())?;
         home.create_dir_all(".cargo")?;
         let ours = home.open_dir(".cargo")?;
-        let loan = Loan { theirs: &theirs, seen_at, ours: &ours };
+        let loan = Loan { theirs, seen_at, ours: &ours };
         for (part, depth) in [("registry/cache", 2), ("registry/src", 2), ("git/db", 1), ("git/checkouts", 2)] {
             loan.link(Path::new(part), depth)?;
         }

@@ -93,7 +93,7 @@ pub fn of(plan: &Plan, passed: &[String]) -> Vec<(String, OsString)> {
     let venv = layout.venv.iter().map(|venv| plan.root().join(venv).join("bin"));
     set("PATH", std::env::join_paths(venv.chain(std::env::split_paths(&path).map(into_workspace))).unwrap_or(path));
     let (home, cargo_home, tmp) = match plan.is_mounted() {
-        true => (&layout.user_home, caches::cargo_home(&layout.user_home), Path::new("/tmp")),
+        true => (&layout.user_home, plan.cargo_home.clone(), Path::new("/tmp")),
         false => (&layout.home, layout.home.join(".cargo"), layout.tmp.as_path()),
     };
     set("HOME", home.into());

@@ -28,7 +28,7 @@ fn strict() -> Ruleset {
 /// Confines the calling thread and all that it starts.
 pub fn restrict(plan: &Plan) -> Result<()> {
     let layout = &plan.layout;
-    let cargo = caches::cargo_home(&layout.user_home);
+    let cargo = &plan.cargo_home;
     let mut read = around(&plan.read, &plan.hidden);
     read.extend(layout.git.iter().cloned().chain(caches::CARGO_PARTS.map(|part| cargo.join(part))));
     read.push("/proc".into());

@@ -73,6 +73,8 @@ pub struct Plan {
     pub level: Level,
     pub layout: Layout,
     pub has_network: bool,
+    /// The user's own.
+    pub(super) cargo_home: PathBuf,
     pub(super) read: Vec<PathBuf>,
     pub(super) write: Vec<PathBuf>,
     /// Withheld although a folder above is allowed.
@@ -96,6 +98,7 @@ impl Plan {
         let mut plan = Self {
             level,
             has_network: level == Level::None,
+            cargo_home: caches::cargo_home(&layout.user_home),
             read,
             write: existing(&openings.write),
             hidden,

@@ -29,7 +29,7 @@ pub fn is_present() -> bool {
 
 pub fn command(plan: &Plan, program: &Path) -> Command {
     let layout = &plan.layout;
-    let cargo = caches::cargo_home(&layout.user_home);
+    let cargo = &plan.cargo_home;
     let mut command = Command::new(SANDBOX_EXEC);
     let (mut profile, mut count) = (BASE.to_owned(), 0);
     // Paths go in as parameters, so none can be read as part of the profile. The last matching rule wins.

@@ -9,7 +9,7 @@ use tokio::sync::mpsc::UnboundedSender;
 #[derive(Debug)]
 pub enum Update {
     /// A new block, or a later state of one. Every block is set once more when the reply is complete.
-    Set(usize, Entry, Source),
+    Set(usize, Entry, Box<Source>),
     Append(usize, String),
     /// The attempt failed: its blocks are void, and another begins at `at_ms`.
     Retrying {
@@ -85,7 +85,7 @@ impl<'a> Draft<'a> {
     fn publish(&self, index: usize) {
         let Block { entry, opaque } = &self.blocks[index];
         self.updates
-            .send(Update::Set(index, entry.clone(), Source { opaque: opaque.clone(), ..self.source.clone() }))
+            .send(Update::Set(index, entry.clone(), Source { opaque: opaque.clone(), ..self.source.clone() }.into()))
             .ok();
     }
 }

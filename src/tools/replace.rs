@@ -173,7 +173,7 @@ mod tests {
 
     #[test]
     fn edits_leave_every_other_byte() {
-        let cases: [(&str, &[u8], &str, &str, &[u8]); 11] = [
+        let cases: [(_, &[u8], _, _, &[u8]); _] = [
             ("E1 CRLF", b"a\r\nb\r\nc\r\n", "a\nb\n", "a\nx\ny\n", b"a\r\nx\r\ny\r\nc\r\n"),
             ("E1 mixed", b"a\nb\r\nc\nd\r\n", "a\nb\nc\nd", "A\nb\nc\nD", b"A\nb\r\nc\nD\r\n"),
             ("E1 one line grows", b"a\nb\r\nc\n", "b", "b\nb2", b"a\nb\r\nb2\r\nc\n"),

@@ -3,28 +3,20 @@
 use super::Objects;
 use super::objects::{EXECUTABLE, LINK};
 use crate::protocol::{Change, Detail, DiffLine, FileDiff, FileStatus, LineKind, Result, TreeId};
-use git2::{Delta, Diff, DiffFindOptions, DiffFormat, DiffOptions, Patch};
+use git2::{Delta, Diff, DiffFindOptions, DiffOptions, Patch};
 
 /// Past this a file's lines are counted, but not sent for display.
 const LARGEST_SHOWN: usize = 4 << 20;
 
 impl Objects {
     pub fn diff(&self, change: &Change, detail: Detail) -> Result<Vec<FileDiff>> {
-        let diff = self.with_renames(change, DiffOptions::new().include_typechange(true))?;
-        let patches = (0..diff.deltas().len()).filter_map(|index| Patch::from_diff(&diff, index).transpose());
-        patches.map(|patch| describe(&patch?, detail)).collect()
+        self.each_patch(change, &mut DiffOptions::new(), |patch| describe(patch, detail))
     }
 
     /// In the form that `git apply` takes, binary files included.
     pub fn patch(&self, change: &Change) -> Result<Vec<u8>> {
-        let diff = self.with_renames(change, DiffOptions::new().show_binary(true).id_abbrev(40))?;
-        let mut patch = Vec::new();
-        diff.print(DiffFormat::Patch, |_, _, line| {
-            patch.extend(matches!(line.origin(), ' ' | '+' | '-').then_some(line.origin() as u8));
-            patch.extend(line.content());
-            true
-        })?;
-        Ok(patch)
+        let text = |patch: &mut Patch| Ok(patch.to_buf()?.to_vec());
+        Ok(self.each_patch(change, DiffOptions::new().show_binary(true).id_abbrev(40), text)?.concat())
     }
 
     pub fn changed_paths(&self, base: &TreeId, head: &TreeId) -> Result<Vec<Vec<u8>>> {
@@ -32,10 +24,19 @@ impl Objects {
         Ok(diff.deltas().filter_map(|delta| delta.new_file().path_bytes().map(Vec::from)).collect())
     }
 
-    fn with_renames(&self, change: &Change, options: &mut DiffOptions) -> Result<Diff<'_>> {
+    fn each_patch<T>(
+        &self,
+        change: &Change,
+        options: &mut DiffOptions,
+        read: impl Fn(&mut Patch) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let mut diff = self.compare(&change.base, &change.head, options)?;
         diff.find_similar(Some(DiffFindOptions::new().renames(true).dont_ignore_whitespace(true)))?;
-        Ok(diff)
+        // A file that becomes a link is a deletion and an addition of one path, and git takes them in that order.
+        let mut deltas: Vec<_> = diff.deltas().enumerate().collect();
+        deltas.sort_by_key(|(_, delta)| (delta.new_file().path_bytes(), delta.status() != Delta::Deleted));
+        let patches = deltas.into_iter().filter_map(|(index, _)| Patch::from_diff(&diff, index).transpose());
+        patches.map(|patch| read(&mut patch?)).collect()
     }
 
     fn compare(&self, base: &TreeId, head: &TreeId, options: &mut DiffOptions) -> Result<Diff<'_>> {

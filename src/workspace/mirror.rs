@@ -4,7 +4,7 @@
 
 use super::Project;
 use super::repository::Repository;
-use crate::protocol::{Context, Result};
+use crate::protocol::{Context, Error, Result};
 use cap_std::fs::Dir;
 use std::fmt::Write;
 use std::path::Path;
@@ -41,16 +41,23 @@ pub fn write(project: &Project, repository: &Repository, workspace: &Dir) -> Res
             copy(&repository.common, Path::new(name), &git)?;
         }
         git.remove_file("refs/stash").ok();
-        let names = std::fs::read_dir(&repository.git)?.flatten().map(|entry| entry.file_name());
-        let shared_indexes = names.filter(|name| name.as_encoded_bytes().starts_with(b"sharedindex."));
-        for name in shared_indexes.chain(["HEAD", "index", "info/sparse-checkout"].map(Into::into)) {
+        for name in ["HEAD", "info/sparse-checkout"] {
             copy(&repository.git, name.as_ref(), &git)?;
         }
+        git.write("index", index(repository)?)?;
         let excludes = repository.excludes().into_iter().filter_map(|(_, file)| std::fs::read(file).ok());
         git.create_dir_all("info")?;
         Ok(git.write("info/exclude", excludes.collect::<Vec<_>>().join(&b'\n'))?)
     };
     write().context(|| "cannot set up git in the workspace")
+}
+
+/// Without the sizes of the user's files, git compares content. A pointer then equals the large file it stands for.
+fn index(repository: &Repository) -> Result<Vec<u8>> {
+    let (mut index, mut bytes) = (repository.index()?, Vec::new());
+    index.entries_mut().iter_mut().for_each(|entry| entry.stat = Default::default());
+    index.write_to(&mut bytes, Default::default()).map_err(|error| Error::new(error.to_string()))?;
+    Ok(bytes)
 }
 
 fn settings(repository: &Repository) -> Result<String> {

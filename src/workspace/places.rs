@@ -100,7 +100,7 @@ fn classify(plan: &Plan, path: &Path) -> Place {
     // A file that the user names in their own /tmp is theirs, though commands see another /tmp.
     let private_tmp = || {
         let place = within(Zone::Scratch, Path::new("/tmp"), &layout.tmp)
-            .filter(|_| plan.is_mounted() && !plan.can_read(path))?;
+            .filter(|_| plan.is_mounted() && !plan.can_read(path) && !path.starts_with(&layout.user_home))?;
         (place.on_host().symlink_metadata().is_ok() || path.symlink_metadata().is_err()).then_some(place)
     };
     let outside =

@@ -1,7 +1,7 @@
 //! Reads the user's git repository. Nothing here writes to it, locks it or runs its hooks.
 
 use super::ignores::Rules;
-use crate::protocol::{Context, Result};
+use crate::protocol::{Context, Error, Result};
 use gix_index::entry::Mode;
 use gix_index::hash::Kind;
 use std::ffi::OsStr;
@@ -91,10 +91,14 @@ impl Repository {
         Ok(())
     }
 
-    fn add_paths(&self, prefix: &Path, rules: &mut Rules) -> Result<gix_index::File> {
+    pub fn index(&self) -> Result<gix_index::File> {
         let (file, hash) = (self.git.join("index"), if self.uses_sha1() { Kind::Sha1 } else { Kind::Sha256 });
-        let index = gix_index::File::at_or_default(&file, hash, true, Default::default())
-            .map_err(|error| crate::protocol::Error::new(format!("cannot read {}: {error}", file.display())))?;
+        gix_index::File::at_or_default(&file, hash, true, Default::default())
+            .map_err(|error| Error::new(format!("cannot read {}: {error}", file.display())))
+    }
+
+    fn add_paths(&self, prefix: &Path, rules: &mut Rules) -> Result<gix_index::File> {
+        let index = self.index()?;
         let path = |entry: &gix_index::Entry| Path::new(OsStr::from_bytes(entry.path(&index)));
         let (submodules, files): (Vec<_>, Vec<_>) =
             index.entries().iter().partition(|entry| entry.mode == Mode::COMMIT);
