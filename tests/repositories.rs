@@ -140,6 +140,13 @@ fn a_reused_folder_keeps_its_build_output_and_nothing_else() {
 }
 
 #[test]
+fn a_reused_folder_is_writable_again() {
+    let world = World::new(FILES);
+    world.prints("chmod -R a-w sub a.txt");
+    assert_eq!(world.prints("touch sub/new; echo x >> a.txt && echo x >> sub/b.txt && ls sub"), "b.txt\nnew\n");
+}
+
+#[test]
 fn a_file_too_large_for_a_snapshot_is_reported_and_never_overwritten() {
     let world = World::new(&[]);
     world.sh("truncate -s 300M data.bin");

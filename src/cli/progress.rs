@@ -25,9 +25,14 @@ impl Progress {
 
     pub async fn show(&mut self, event: Event) {
         match event {
-            Event::Item { task, item } => self.item(task, item),
+            Event::Item { task, item } if self.tasks.contains_key(&task) => self.item(task, item),
             Event::Removed { task, item } => drop(self.held.remove(&(task, item))),
-            Event::Task { task } => self.task(*task).await,
+            // The engine also reports on tasks that it recovered at its start.
+            Event::Task { task }
+                if task.id == self.root || task.parent.is_some_and(|parent| self.tasks.contains_key(&parent)) =>
+            {
+                self.task(*task).await
+            }
             _ => {}
         }
     }
@@ -48,8 +53,12 @@ impl Progress {
                     format!("→ {} {}", call.name, text::headline(&call.subject(), 160))
                 }
                 CallState::Done(outcome) if outcome.failed => {
-                    let last_line = outcome.text.lines().last().unwrap_or_default();
-                    format!("✗ {} {}: {}", call.name, outcome.summary, text::headline(last_line, 300))
+                    let last_line = outcome
+                        .text
+                        .lines()
+                        .rfind(|line| line.trim_matches(['[', ']']) != outcome.summary)
+                        .unwrap_or_default();
+                    format!("✗ {} [{}] {}", call.name, outcome.summary, text::headline(last_line, 300))
                 }
                 _ => return,
             },

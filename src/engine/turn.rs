@@ -219,12 +219,11 @@ impl Live {
         if !matches!(outcome, Some(Ok(()))) && !workspace.has_started() {
             return Ok(());
         }
+        workspace.set_watching(false).await?;
         // Nobody will come back to a server that such a task left running, and it could still write.
         if self.parent.is_some() || !self.engine.is_attended() {
-            workspace.end_commands().await;
+            self.release_workspace().await?;
         }
-        workspace.set_watching(false).await?;
-        self.refresh().await?;
-        if self.parent.is_some() { self.release_workspace().await } else { Ok(()) }
+        self.refresh().await.map(drop)
     }
 }

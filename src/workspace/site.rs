@@ -28,6 +28,8 @@ pub struct Site {
     mirrored: Option<String>,
     touched: Option<Arc<Notify>>,
     watcher: Option<Watcher>,
+    /// Those of a folder that has been given back.
+    omissions: Vec<String>,
     reported: HashSet<String>,
 }
 
@@ -45,6 +47,7 @@ impl Site {
             mirrored: None,
             touched: None,
             watcher: None,
+            omissions: Vec::new(),
             reported: HashSet::new(),
         }
     }
@@ -72,6 +75,7 @@ impl Site {
     pub fn take_omissions(&mut self) -> Vec<String> {
         let mut omissions = self.project.survey().omissions;
         omissions.extend(self.folder.iter().flat_map(|folder| folder.survey.omissions.clone()));
+        omissions.append(&mut self.omissions);
         omissions.retain(|omission| self.reported.insert(omission.clone()));
         omissions
     }
@@ -174,6 +178,7 @@ impl Site {
         (self.is_equipped, self.mirrored, self.watcher) = (false, None, None);
         if let Some(mut folder) = self.folder.take() {
             folder.save_manifest()?;
+            self.omissions.extend(folder.survey.omissions);
         }
         self.lease.take().map_or(Ok(()), Lease::give_back)
     }

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use std::collections::BTreeSet;
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 impl Folder {
     /// The manifest must come from a scan made just before.
@@ -28,9 +28,12 @@ impl Folder {
                 _ => written.push(leaf),
             }
         }
+        let mut touched = removed.iter().copied().chain(written.iter().map(|leaf| &*leaf.path));
         if self.owner == Owner::User {
-            let mut touched = removed.iter().copied().chain(written.iter().map(|leaf| &*leaf.path));
             touched.try_for_each(|path| self.check_is_saved(&root, path))?;
+        } else {
+            let folders: BTreeSet<_> = touched.flat_map(|path| as_path(path).ancestors().skip(1)).collect();
+            folders.into_iter().for_each(|folder| unlock(&root, folder));
         }
 
         for path in removed.into_iter().map(as_path) {
@@ -69,6 +72,10 @@ impl Folder {
 
     /// Removes what an earlier user of a pooled folder left, but for its dependency folders.
     pub fn clear_leftovers(&mut self) -> Result<()> {
+        let root = self.dir()?;
+        let files =
+            self.manifest.files.iter().filter(|file| file.stamp.mode & 0o200 == 0).map(|file| as_path(&file.leaf.path));
+        self.survey.folders.iter().map(PathBuf::as_path).chain(files).for_each(|path| unlock(&root, path));
         self.survey.omissions.clear();
         std::mem::take(&mut self.survey.leftovers).iter().try_for_each(|path| remove(&self.path.join(path)))
     }
@@ -136,6 +143,15 @@ impl Folder {
             root.rename(&draft, root, path)
         };
         Ok(swap().inspect_err(|_| drop(root.remove_file(&draft)))?)
+    }
+}
+
+/// Gives back the write permission that a command took away. A tree does not record it.
+fn unlock(root: &Dir, path: &Path) {
+    let path = Path::new(".").join(path);
+    if let Some(present) = root.symlink_metadata(&path).ok().filter(|present| present.mode() & 0o200 == 0) {
+        let permissions = std::fs::Permissions::from_mode(present.mode() | 0o200);
+        root.set_permissions(&path, cap_std::fs::Permissions::from_std(permissions)).ok();
     }
 }
 
