@@ -35,11 +35,13 @@ fn instructions_are_read_from_root_to_leaf_and_then_frozen() {
 }
 
 #[test]
-fn instructions_cannot_link_to_a_file_outside() {
-    let world = World::new(&[]);
-    world.sh("echo SECRET > ../key; ln -s ../key AGENTS.md");
-    world.run([], &[]).exits(0);
-    assert_lacks(system(&world), "SECRET");
+fn instructions_may_link_only_to_a_file_that_the_agent_could_read() {
+    for (target, is_read) in [("../key", false), (".env", false), (".git/description", false), ("rules.txt", true)] {
+        let world = World::new(&[(".gitignore", ".env\n")]);
+        world.sh(&format!("echo CONTENT > {target}; ln -s {target} AGENTS.md"));
+        world.run([], &[]).exits(0);
+        assert_eq!(system(&world).contains("CONTENT"), is_read, "{target}");
+    }
 }
 
 #[test]

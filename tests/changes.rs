@@ -32,14 +32,14 @@ fn the_diff_is_the_agents_alone_and_the_checkout_waits_for_the_accept() {
 #[test]
 fn g2_accept_and_undo_merge_with_the_users_edits_or_do_nothing() {
     let world = World::new(&[("a.txt", LINES)]);
-    world.prints("sed -i s/1/one/ a.txt; echo new > new.txt");
+    world.shell("sed -i s/1/one/ a.txt; echo new > new.txt", &["--review", "--check", "t=true"]).exits(0);
     world.put("a.txt", LINES.replace('1', "uno"));
     let before = world.fingerprint();
     assert_has(world.muster(&["task", "accept", "1"]).exits(1).stderr, "overlaps other edits in a.txt");
     assert_eq!(world.fingerprint(), before);
 
     world.put("a.txt", LINES.replace('8', "eight"));
-    world.muster(&["task", "accept", "1"]).exits(0);
+    assert_has(world.muster(&["task", "accept", "1"]).exits(0).stderr, "have not run on the result");
     assert_eq!(world.read("a.txt"), "one\n2\n3\n4\n5\n6\n7\neight\n");
     world.sh("sed -i s/4/four/ a.txt; echo edited > new.txt");
     assert_has(world.muster(&["task", "undo", "1"]).exits(1).stderr, "overlaps other edits in new.txt");
@@ -71,7 +71,7 @@ fn files_are_decided_one_by_one_and_the_agent_is_told() {
     assert_has(world.muster(&["task", "accept", "1", "--tree", "0000"]).exits(1).stderr, "Review it again");
     assert_has(world.muster(&["task", "accept", "1", "e"]).exits(1).stderr, "It changes: a, b, d, dir/c");
     world.muster(&["task", "accept", "1", "a", "--tree", report["tree"].as_str().unwrap()]).exits(0);
-    world.muster(&["task", "reject", "1", "b"]).exits(0);
+    world.sh("mkdir here; cd here; muster task reject 1 ../b; rmdir ../here");
     world.muster(&["task", "accept", "1", "dir"]).exits(0);
     world.muster(&["task", "undo", "1"]).exits(0);
     assert_eq!((world.sh("ls").as_str(), files(&world.show(1))), ("a\n", vec!["added d".into()]));
@@ -153,8 +153,6 @@ fn a_message_brings_the_users_edits_and_a_conflict_asks_first() {
     terminal.rests();
     terminal.say("/sync");
     terminal.answer("Bring the task up to date?", "1");
-    terminal.sees("<<<<<<< agent");
-    terminal.say("resolve it");
     let request = world.model.await_request("go", 7);
     assert_has(request.last_said(), "conflict with yours in a.txt");
     assert_has(&request.results()[2], "<<<<<<< agent\none\n=======\nuno\n>>>>>>> user\n");
@@ -195,4 +193,65 @@ fn in_place_a_reject_keeps_what_the_user_did_meanwhile() {
     terminal.sees("Rejected 1 file");
     terminal.loses("Diff");
     assert_eq!((world.read("a.txt"), world.has("mine")), (LINES.replace('8', "eight"), true));
+}
+
+#[test]
+fn a_sync_keeps_the_users_side_of_every_kind_of_conflict() {
+    let world = World::new(&[("edited", "old\n"), ("binary", "\0old")]);
+    let mut terminal = world.open(&["--agent", "shell", "echo agent > both; rm edited; printf '\\0agent' > binary"]);
+    terminal.sees("● unverified");
+    terminal.loses("esc stop");
+    world.sh("echo user | tee both edited; printf '\\0user' > binary");
+    terminal.say("/sync");
+    terminal.answer("Bring the task up to date?", "1");
+    terminal.sees("Diff · 1 file");
+    assert_has(world.sh("muster task diff 1"), "+<<<<<<< agent\n+agent\n+=======\n user\n+>>>>>>> user\n");
+    terminal.sees("Synced. Conflicts: binary, both, edited");
+    terminal.confirm("/accept", "Accept 1 file");
+    terminal.sees("conflict markers are still in both");
+}
+
+#[test]
+fn an_accepted_ignored_file_stays_in_the_task_as_it_was_accepted() {
+    let world = World::new(&[(".gitignore", ".env\n")]);
+    world.run([vec![write(".env", "KEY=")]], &["--accept", "unverified"]).exits(0);
+    world.put(".env", "KEY=SECRET");
+    world.model.script("go", [vec![bash("cat .env")]]);
+    world.muster(&["task", "resume", "1", "more"]).exits(0);
+    assert_eq!(world.model.last("go").results()[1], "KEY=");
+}
+
+#[test]
+fn no_flag_for_a_verdict_lands_on_another_branch_and_no_undo_is_spent_there() {
+    let (world, gate) = (World::new(&[]), Gate::default());
+    world.model.script("go", [vec![write("a", "a")], vec![gate.wait(), text("Done.")]]);
+    let child = world.spawn(&["run", "go", "--accept", "unverified"]);
+    world.model.await_request("go", 2);
+    world.sh("git checkout -qb release");
+    gate.open();
+    assert_has(Output::of(child).exits(1).stderr, "now on release");
+    world.sh("git checkout -q main; muster task accept 1; git add a; git commit -qm a; git checkout -q release");
+    assert_has(world.muster(&["task", "undo", "1"]).exits(1).stderr, "Switch back");
+    world.sh("git checkout -qb new main; muster task undo 1; test ! -e a");
+}
+
+#[test]
+fn undo_brings_an_owner_only_file_back_owner_only() {
+    let world = World::new(&[("key.pem", "secret")]);
+    world.sh("chmod 600 key.pem");
+    let before = world.fingerprint();
+    for flags in [&[][..], &["--in-place"]] {
+        let task = world.shell("rm key.pem", flags).exits(0).json()["task"].take();
+        world.muster(&["task", "undo", task.as_str().unwrap()]).exits(0);
+        assert_eq!(world.fingerprint(), before);
+    }
+}
+
+#[test]
+fn in_place_the_users_ignored_files_never_become_the_agents() {
+    let world = World::new(&[(".gitignore", ".env\ndata/\n")]);
+    world.sh("mkdir data empty; echo s | tee .env data/rows");
+    let report = world.shell("echo '*.log' > .gitignore; touch empty/new", &["--in-place"]).exits(0).json();
+    assert_eq!(files(&report), ["modified .gitignore", "added empty/new"]);
+    world.sh("muster task undo 1; test -e .env -a -e data/rows");
 }

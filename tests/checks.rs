@@ -90,6 +90,8 @@ fn failing_output_goes_back_for_repair_a_bounded_number_of_times() {
         let output = world.run([vec![write("a", "wrong")]], &[&flags[..], repairs].concat()).exits(2);
         assert_eq!((world.model.requests("go").len(), world.has("a")), (requests, false));
         assert_has(&output.stderr, "muster task diff 1");
+        assert_has(&output.stderr, "The checks fail");
+        assert_has(world.muster(&["task", "accept", "1"]).exits(0).stderr, "Its checks had failed");
     }
 }
 
@@ -198,4 +200,47 @@ fn checks_that_share_a_lock_take_turns() {
     world.configure(&format!("sandbox.write = ['../shared']\nchecks.db = {{ command = '{command}', lock = 'db' }}"));
     let runs = [(); 3].map(|()| world.spawn(&["run", "--agent", "shell", "true"]));
     runs.into_iter().for_each(|run| drop(Output::of(run).exits(0)));
+}
+
+#[test]
+fn each_check_judges_the_tree_and_not_what_the_one_before_made_of_it() {
+    let flags =
+        ["--check", "fix=echo good > a; touch built", "--check", "uses=test -e built", "--check", "test=grep good a"];
+    let report = World::new(&[]).shell("echo bad > a", &flags).exits(2).json();
+    let passes: Vec<_> =
+        report["verification"]["checks"].as_array().unwrap().iter().map(|check| &check["pass"]).collect();
+    assert_eq!(passes, [true, true, false]);
+}
+
+#[test]
+fn a_failure_that_only_sounds_like_the_sandbox_is_a_failure() {
+    for level in levels() {
+        let world = World::new(&[]);
+        world.configure(&format!("sandbox.level = '{level}'"));
+        let report =
+            world.shell("true", &["--check", "t=echo got 403 Permission denied for /api/users; false"]).exits(2).json();
+        assert_eq!(check(&report)["status"], "failed");
+    }
+}
+
+#[test]
+fn a_package_that_the_change_adds_is_fetched_for_the_checks() {
+    let world = World::new(&[("package.json", "{}")]);
+    world.put("node_modules/old/index.js", "");
+    let add = r#"echo '{"dependencies": {"new": "1"}}' > package.json"#;
+    let report = world.shell(add, &["--check", "t=echo \"Cannot find module 'new'\"; false"]).exits(2).json();
+    assert_eq!(check(&report)["status"], "blocked");
+    assert_has(&report["denials"], "npm install");
+}
+
+#[test]
+fn a_partial_accept_is_checked_as_it_would_land() {
+    let world = World::new(&[
+        ("a", "1"),
+        ("b", "1"),
+        (".muster.toml", "checks.same = { command = 'cmp a b', when = 'accept' }"),
+    ]);
+    world.prints("echo 2 | tee a b");
+    assert_has(world.muster(&["task", "accept", "1", "a"]).exits(1).stderr, "same did not pass");
+    world.muster(&["task", "accept", "1"]).exits(0);
 }

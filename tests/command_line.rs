@@ -105,6 +105,8 @@ fn usage_errors_and_missing_things_have_their_codes() {
         (&["--help"], 0),
     ];
     cases.into_iter().for_each(|(arguments, code)| drop(world.muster(arguments).exits(code)));
+    assert_has(world.muster(&["tsak", "list"]).exits(64).stderr, "Did you mean `task`?");
+    assert_has(world.muster(&["doctor"]).exits(64).stderr, "no command `doctor`");
     assert_has(&world.muster(&["task", "undo", "9", "--json"]).exits(66).json()["error"], "no task 9");
     assert_eq!(world.muster(&["run", "x", "--workdir", "missing", "--json"]).json()["filesChanged"], Value::Null);
 }
@@ -174,7 +176,9 @@ fn d2_settings_are_changed_atomically_with_their_comments_kept() {
     assert_eq!(world.muster(&["config", "list", "--json"]).json()["sandbox"]["ports"], json!([5432]));
 
     assert_has(world.muster(&["config", "set", "sandbox.prots", "[1]"]).exits(1).stderr, "Did you mean `ports`?");
-    world.muster(&["config", "set", "repairs", "many"]).exits(1);
+    for (key, value) in [("repairs", "many"), ("theme", "neon"), ("agent", "nobody")] {
+        world.muster(&["config", "set", key, value]).exits(1);
+    }
     assert_eq!(std::fs::read_to_string(world.config_file()).unwrap(), text);
     std::fs::write(world.config_file(), "a = 1\n[broken").unwrap();
     assert_has(world.muster(&["config", "set", "theme", "dark"]).exits(1).stderr, "config.toml, line 2");

@@ -80,3 +80,15 @@ fn a_database_from_a_newer_muster_is_left_alone() {
     assert_has(world.muster(&["task", "list"]).exits(1).stderr, "Upgrade Muster");
     assert_eq!(version(), 99);
 }
+
+#[test]
+fn after_a_crash_in_place_the_users_later_work_cannot_be_rejected() {
+    let (world, sleeper) = (World::new(&[]), Sleeper::new());
+    let child = world.spawn(&["run", "--in-place", "--agent", "shell", &format!("echo a > agents; {sleeper}")]);
+    sleeper.await_count(1);
+    signal(&child, Signal::KILL);
+    Output::of(child);
+    world.put("mine", "work");
+    world.muster(&["task", "reject", "1"]).exits(1);
+    assert_has(world.sh("test -e mine; muster task diff 1 --snapshot 1"), "b/agents");
+}

@@ -154,3 +154,27 @@ fn a_file_too_large_for_a_snapshot_is_reported_and_never_overwritten() {
     assert_has(&output.stderr, "Left out of snapshots and diffs: data.bin is over 256 MiB");
     assert_eq!(world.project.join("data.bin").metadata().unwrap().len(), 300 << 20);
 }
+
+#[test]
+fn what_a_workspaces_snapshot_omits_is_not_deleted_and_does_not_spoil_the_pool() {
+    let world = World::new(&[("db", "small\n")]);
+    let nest = "mkdir -p $(printf 'd/%.0s' {1..105})";
+    let output =
+        world.shell(&format!("truncate -s 300M db; {nest}; touch new"), &["--check", &format!("t={nest}")]).exits(0);
+    assert_has(&output.stderr, "db is over 256 MiB");
+    assert_eq!((files(&output.json()), world.read("db")), (vec!["added new".into()], "small\n".into()));
+    assert_eq!(world.shell("cat db; ls", &["--check", "t=test ! -e d"]).exits(0).json()["answer"], "small\ndb\nnew\n");
+}
+
+#[test]
+fn altered_or_removed_packages_do_not_reach_the_next_task_or_check() {
+    let world = World::new(&[]);
+    world.put("node_modules/x/i.js", "original");
+    let use_and_alter = "grep original node_modules/x/i.js && echo altered > node_modules/x/i.js";
+    for _ in 0..2 {
+        world.shell(use_and_alter, &["--check", &format!("t={use_and_alter}")]).exits(0);
+    }
+    world.shell("true", &["--check", "t=true"]).exits(0);
+    world.sh("rm -r node_modules");
+    world.shell("test ! -e node_modules", &["--check", "t=test ! -e node_modules"]).exits(0);
+}

@@ -210,3 +210,19 @@ fn an_untrusted_project_sets_only_checks_and_appearance() {
     world.sh("muster trust; muster trust --revoke");
     world.shell(&read, &[]).exits(3);
 }
+
+#[test]
+fn leave_to_fetch_does_not_cover_tool_settings_that_the_agent_wrote() {
+    let world = World::new(&[("Cargo.toml", ""), (".muster.toml", "[checks]")]);
+    let command = "mkdir .cargo; echo 'build.rustc = \"./x.sh\"' > .cargo/config.toml; echo using offline mode; false";
+    let report = world.shell(command, &["--allow", "fetch"]).exits(3).json();
+    assert_has(&report["denials"], "use the network (cargo fetch # with the agent's .cargo/config.toml)");
+}
+
+#[test]
+fn nobody_works_in_place_around_musters_own_settings() {
+    let mut world = World::new(&[("state/config.toml", "# SECRET")]);
+    world.set_variable("MUSTER_HOME", world.project.join("state").display());
+    assert_has(world.shell("true", &["--in-place"]).exits(1).stderr, "Leave out --in-place");
+    assert_lacks(world.prints("grep -r SECRET state; true"), "SECRET");
+}

@@ -96,11 +96,11 @@ fn tasks_run_side_by_side_and_each_takes_its_own_messages() {
     terminal.sees("Slow one");
     terminal.say(&format!("{NEW}second"));
     terminal.sees("Quick one.");
-    terminal.press("\tk");
-    terminal.sees("Steer task 1");
+    terminal.press("for the \tk");
+    terminal.sees("Chat · task 1");
     gate.open();
     terminal.sees("Slow one ends.");
-    terminal.say(&format!("{NEXT_TASK}ifor the second"));
+    terminal.say(&format!("{NEXT_TASK}isecond"));
     assert_has(world.model.await_request("second", 2).last_said(), "for the second");
     terminal.rests();
     terminal.confirm("/close", "Put task 2 away?");
@@ -152,7 +152,7 @@ fn a_failure_keeps_the_prompt_and_says_what_to_do() {
     let world = World::new(&[]);
     world
         .model
-        .script("precious", [vec![Step::Status(503, "retry-after: 2\r\n", "Busy".into())], vec![text("Got it.")]]);
+        .script("precious", [vec![Step::Status(503, "retry-after: 59\r\n", "Busy".into())], vec![text("Got it.")]]);
     let mut terminal = world.open(&["--model", "mok/mock"]);
     terminal.say("precious words");
     ["Did you mean mock/mock?", "› precious words"].iter().for_each(|part| terminal.sees(part));
@@ -161,7 +161,13 @@ fn a_failure_keeps_the_prompt_and_says_what_to_do() {
     terminal.say("\x15/model mock/mock");
     terminal.sees("mock/mock\n");
     terminal.press("\r");
-    ["Trying again in 2 s", "Trying again in 1 s", "Got it."].iter().for_each(|part| terminal.sees(part));
+    terminal.sees("answered 503: Busy. Trying again in");
+    let countdown = terminal.text().lines().find(|line| line.contains("Trying again")).unwrap().to_owned();
+    terminal.loses(&countdown);
+    terminal.press(ESC);
+    terminal.sees("Stopped.");
+    terminal.press("\r");
+    terminal.sees("Got it.");
     terminal.rests();
     terminal.press("never sent");
     terminal.quit();
@@ -240,4 +246,23 @@ fn a_pending_task_is_listed_at_the_next_start_and_pages_in_from_the_store() {
         terminal.text().contains("› go")
     };
     eventually(reaches_start, || "the first message never showed".into());
+}
+
+#[test]
+fn words_typed_into_a_pane_decide_nothing() {
+    let world = World::new(&[]);
+    world.model.script("go", [vec![write("a", "a\n")]]);
+    let mut terminal = world.open(&["go"]);
+    terminal.sees("● unverified");
+    terminal.rests();
+    for words in ["too clever", "also a", "rather"] {
+        terminal.press(REVIEW);
+        terminal.sees("[Diff");
+        terminal.say(words);
+        terminal.sees("letters are commands");
+        terminal.press(ESC);
+        terminal.loses("letters are commands");
+    }
+    terminal.quit();
+    assert_eq!((files(&world.show(1)).len(), world.has("a")), (1, false));
 }

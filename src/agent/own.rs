@@ -6,7 +6,7 @@ use crate::protocol::{
     Call, CallState, ContextUse, Entry, Error, Item, Outcome, Preamble, Progress, Result, TaskHandle, Tone, text,
 };
 use crate::provider::{Door, Stop, Update};
-use crate::tools::{self, Bench, Context};
+use crate::tools::{self, Admitted, Bench, Context};
 use futures_util::future::{BoxFuture, try_join_all};
 use std::sync::Arc;
 use tokio::sync::mpsc;
@@ -94,23 +94,27 @@ impl Own {
         let is_independent = |item: &Item| calls.len() > 1 && as_call(item).is_none_or(tools::is_independent);
         let mut all_wrong = true;
         for together in reply.chunk_by_mut(|a, b| is_independent(a) && is_independent(b)) {
-            let ran = try_join_all(together.iter_mut().map(|item| self.run_call(bench, item))).await?;
-            all_wrong &= !ran.contains(&true);
+            // Admitted one by one, they start in the order that the model gave them.
+            let mut runs = Vec::new();
+            for item in together {
+                let Some(call) = as_call(item) else { continue };
+                let admitted = tools::admit(call, &self.tools, &bench.task).await;
+                set_state(&bench.task, item, CallState::Running { output: String::new() }).await?;
+                runs.push(run_call(bench, item, admitted));
+            }
+            all_wrong &= !try_join_all(runs).await?.contains(&true);
         }
         Ok(Step::Calls { calls, all_wrong })
     }
+}
 
-    /// Returns whether the item was a call that could be carried out.
-    async fn run_call(&self, bench: &Arc<Bench>, item: &mut Item) -> Result<bool> {
-        let Some(call) = as_call(item).cloned() else { return Ok(false) };
-        set_state(&bench.task, item, CallState::Running { output: String::new() }).await?;
-        let result = tools::run(&call, &self.tools, &Context { bench: bench.clone(), item: item.id }).await;
-        let ran = result.is_ok();
-        let outcome =
-            result.unwrap_or_else(|error| Outcome::failed("failed", text::abridge(&error.to_string(), 10_000)));
-        set_state(&bench.task, item, CallState::Done(outcome)).await?;
-        Ok(ran)
-    }
+/// Returns whether the call could be carried out.
+async fn run_call(bench: &Arc<Bench>, item: &mut Item, admitted: Result<Admitted>) -> Result<bool> {
+    let result = async { admitted?.run(&Context { bench: bench.clone(), item: item.id }).await }.await;
+    let ran = result.is_ok();
+    let outcome = result.unwrap_or_else(|error| Outcome::failed("failed", text::abridge(&error.to_string(), 10_000)));
+    set_state(&bench.task, item, CallState::Done(outcome)).await?;
+    Ok(ran)
 }
 
 async fn transcribe(task: &TaskHandle, mut updates: mpsc::UnboundedReceiver<Update>) -> Result<Vec<Item>> {

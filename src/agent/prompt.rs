@@ -22,5 +22,5 @@ pub fn system(workspace: &Workspace, rank: Rank) -> String {
         .replace("{system}", std::env::consts::OS)
         .replace("{date}", &jiff::ZonedDateTime::now().date().to_string())
         .replace("{folder}", root.join(&workspace.subdir).to_string_lossy().trim_end_matches('/'));
-    format!("{}{}", prompt.trim_end(), instructions::down_to(root, &workspace.subdir, |_| true))
+    format!("{}{}", prompt.trim_end(), instructions::down_to(&workspace.project, root, &workspace.subdir, |_| true))
 }

@@ -1,8 +1,11 @@
 //! `muster config`
 
 use super::{Printed, say};
+use crate::agent::Kind;
 use crate::config::{self, Config, Paths, Trust};
-use crate::protocol::{Error, Result};
+use crate::protocol::{Error, ErrorKind, Result};
+use crate::provider::Model;
+use crate::tui::Look;
 use crate::workspace::Location;
 use serde_json::json;
 use std::path::{Path, PathBuf};
@@ -71,7 +74,19 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
         }
         Action::Set { key, value, target } => {
             let file = file(target);
+            match key.as_str() {
+                "theme" => drop(Look::named(&value, "default")?),
+                "keymap" => drop(Look::named("dark", &value)?),
+                "agent" => Kind::named(&value).map(drop).map_err(|error| error.kind(ErrorKind::Other))?,
+                _ => {}
+            }
             config::set(&file, &key, &value)?;
+            // The provider may be the next thing to be set.
+            if let Some(config) = Config::load(&paths, &root, &Trust::default()).ok().filter(|_| key == "model") {
+                Model::resolve(&config.settings, Some(&value))
+                    .map_err(|error| say(format!("Set, but it will not work yet: {error}")))
+                    .ok();
+            }
             // Shows at once if the project's file is not allowed to set this.
             load().ok();
             Ok(Printed::new("", json!({"file": file, "key": key})))

@@ -104,6 +104,9 @@ pub fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|argument| argument == crate::process::helper::ARGUMENT) {
         return crate::process::helper::main().map_or_else(|error| print(Err(error), Format::Text), |()| 0).into();
     }
+    if let Some(error) = std::env::args_os().nth(1).and_then(|word| mistaken_command(word.to_str()?)) {
+        return print(Err(error), Format::Text).into();
+    }
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) => {
@@ -119,6 +122,31 @@ pub fn main() -> ExitCode {
         Some(Command::Trust(command)) => command.finish(trust::run),
         Some(Command::Paths(command)) => command.finish(paths::run),
     })
+}
+
+/// A first word that is no command is a prompt, so a slip would become a paid call.
+fn mistaken_command(word: &str) -> Option<Error> {
+    const COMMANDS: [&str; 6] = ["run", "task", "session", "config", "trust", "paths"];
+    const RESERVED: [&str; 12] = [
+        "acp",
+        "attach",
+        "auth",
+        "checkpoint",
+        "doctor",
+        "knowledge",
+        "loop",
+        "memory",
+        "models",
+        "persona",
+        "schedule",
+        "serve",
+    ];
+    let advice = match COMMANDS.into_iter().find(|command| strsim::damerau_levenshtein(command, word) == 1) {
+        Some(command) => format!("Did you mean `{command}`?"),
+        None => RESERVED.contains(&word).then(|| "See `muster --help`.".to_owned())?,
+    };
+    let hint = format!("{advice} To send it as a prompt: muster -- {word}");
+    Some(Error::new(format!("there is no command `{word}`")).hint(hint).kind(ErrorKind::Usage))
 }
 
 fn print(result: Result<Printed>, format: Format) -> u8 {

@@ -74,7 +74,9 @@ impl Report {
             say(format!("Task {id}: {verdict}. No file changed."));
         }
         if !self.is_session_ok && !task.is_shell() {
-            say(format!("The task and its prompt are kept. To go on: muster task resume {id}"));
+            say(format!(
+                "The task and its prompt are kept. To go on: muster task resume {id} [--model NAME] [--agent NAME]"
+            ));
         }
     }
 

@@ -23,8 +23,6 @@ const SECOND_INTERRUPT: i32 = 130;
 pub struct Arguments {
     /// What to do; `-` reads it from stdin
     task: String,
-    #[arg(long, value_name = "NAME", help = AGENT_HELP)]
-    agent: Option<String>,
     /// Work in this folder
     #[arg(long, value_name = "DIR", default_value = ".")]
     workdir: PathBuf,
@@ -44,6 +42,8 @@ pub struct Arguments {
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Flags {
+    #[arg(long, value_name = "NAME", help = AGENT_HELP)]
+    agent: Option<String>,
     #[arg(long, value_name = "PROVIDER/MODEL", help = MODEL_HELP)]
     model: Option<String>,
     /// A check to run in place of the configured and detected ones; repeatable
@@ -95,9 +95,9 @@ fn positive(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(arguments: Arguments) -> Printed {
-    let Arguments { task, agent, workdir, in_place, tools, no_tools, flags } = arguments;
+    let Arguments { task, workdir, in_place, tools, no_tools, flags } = arguments;
     let tools = if no_tools { Some(Vec::new()) } else { tools.filter(|names| !names.is_empty()) };
-    let options = flags.onto(Options { agent, in_place, tools, applies_itself: true, ..Options::default() });
+    let options = flags.onto(Options { in_place, tools, applies_itself: true, ..Options::default() });
     let run = || {
         let prompt = message(task)?;
         with_engine(flags.setup(&workdir)?, async |client| {
@@ -141,6 +141,7 @@ fn message(given: String) -> Result<String> {
 impl Flags {
     fn onto(&self, options: Options) -> Options {
         Options {
+            agent: self.agent.clone().or(options.agent),
             model: self.model.clone().or(options.model),
             checks: if self.check.is_empty() { options.checks } else { self.check.clone() },
             repairs: self.repairs.or(options.repairs),
@@ -214,9 +215,12 @@ impl Flags {
         if let Some(seen) =
             task.change.clone().filter(|_| task.has_pending_change() && (applies || task.options.in_place))
         {
-            let gate = if report.is_acceptable { Gate::Anyway } else { Gate::Careful };
+            let gate = if report.is_acceptable { Gate::SkipChecks } else { Gate::Careful };
             match client.accept(id, Selection { seen, paths: Vec::new() }, gate).await {
-                Ok(_) => report.is_applied = true,
+                Ok(decided) => {
+                    decided.caveats.iter().for_each(say);
+                    report.is_applied = true;
+                }
                 Err(error) => report.error = Some(error.kind(ErrorKind::Other)),
             }
         }

@@ -4,11 +4,11 @@ use super::progress::{describe, describe_check, describe_file};
 use super::report::{self, files_json, model_json, verification_json};
 use super::{Printed, run, say, setup, with_engine};
 use crate::protocol::{
-    Client, Detail, Entry, Error, Gate, Result, Selection, Stat, State, Task, TaskId, final_answer, text,
+    Client, Decided, Detail, Entry, Error, Gate, Result, Selection, State, Task, TaskId, final_answer, text,
 };
 use serde_json::{Value, json};
 use std::io::IsTerminal;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -48,7 +48,7 @@ enum Action {
     Accept {
         #[command(flatten)]
         choice: Choice,
-        /// Skip the checks that wait for an accept, and land on whichever branch is checked out
+        /// Land despite the checks that wait for an accept, conflict markers or another branch
         #[arg(long)]
         anyway: bool,
     },
@@ -62,7 +62,7 @@ enum Action {
 #[group(skip)]
 struct Choice {
     id: i64,
-    /// Only these files or folders, named as in the diff
+    /// Only these files or folders, named as in the diff or from here
     paths: Vec<String>,
     /// Refuse unless the task's tree is this one, which you reviewed
     #[arg(long, value_name = "HASH")]
@@ -82,14 +82,14 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
         Action::Diff { id, snapshot } => diff(client, TaskId(id), snapshot).await,
         Action::Accept { choice, anyway } => {
             let (id, gate) = (TaskId(choice.id), if anyway { Gate::Anyway } else { Gate::Careful });
-            let stat = client.accept(id, select(client, choice).await?, gate).await?;
-            Ok(decided(id, "Accepted", stat))
+            let outcome = client.accept(id, select(client, choice).await?, gate).await?;
+            Ok(decided(id, outcome))
         }
         Action::Reject(choice) => {
             let id = TaskId(choice.id);
-            Ok(decided(id, "Rejected", client.reject(id, select(client, choice).await?).await?))
+            Ok(decided(id, client.reject(id, select(client, choice).await?).await?))
         }
-        Action::Undo { id } => Ok(decided(TaskId(id), "Undid", client.undo(TaskId(id)).await?)),
+        Action::Undo { id } => Ok(decided(TaskId(id), client.undo(TaskId(id)).await?)),
         Action::Resume { .. } => unreachable!("handled above, since it starts an engine with flags of its own"),
     })
 }
@@ -228,8 +228,12 @@ async fn select(client: &Client, choice: Choice) -> Result<Selection> {
         if choice.paths.is_empty() { Vec::new() } else { client.diff(task.id, seen.clone(), Detail::Counts).await? };
     let mut paths = Vec::new();
     for given in &choice.paths {
-        let named: Vec<_> =
-            files.iter().filter(|file| Path::new(&file.path).starts_with(given.trim_start_matches("./"))).collect();
+        let named: Vec<_> = files.iter().filter(|file| Path::new(&file.path).starts_with(given)).collect();
+        let named = if named.is_empty() {
+            files.iter().filter(|file| task.root.join(&file.path).starts_with(from_here(given))).collect()
+        } else {
+            named
+        };
         if named.is_empty() {
             let changed = text::some_of(&Vec::from_iter(files.iter().map(|file| &file.path)));
             return Err(Error::new(format!("task {} has no pending change to {given}", task.id))
@@ -240,9 +244,23 @@ async fn select(client: &Client, choice: Choice) -> Result<Selection> {
     Ok(Selection { seen, paths })
 }
 
-fn decided(id: TaskId, verb: &str, stat: Stat) -> Printed {
+/// The file need not exist yet, so `..` is resolved by name.
+fn from_here(path: &str) -> PathBuf {
+    let step = |mut so_far: PathBuf, part: Component| {
+        if part == Component::ParentDir {
+            so_far.pop();
+        } else {
+            so_far.push(part);
+        }
+        so_far
+    };
+    Path::new(path).components().fold(std::env::current_dir().unwrap_or_default(), step)
+}
+
+fn decided(id: TaskId, Decided { stat, summary, caveats }: Decided) -> Printed {
+    caveats.iter().for_each(say);
     let fields = json!({"task": id.to_string(), "filesChanged": stat.files, "additions": stat.additions, "deletions": stat.deletions});
-    Printed::new(format!("{verb} {stat}."), fields)
+    Printed::new(summary, fields)
 }
 
 fn local_time(millis: i64) -> String {

@@ -35,7 +35,8 @@ pub struct Arguments {
 pub fn open(arguments: Arguments) -> Result<Printed> {
     let setup = Setup { attendance: Attendance::Attended, watch: Watch::Events, ..setup()? };
     let root = Location::of(&arguments.workdir, &setup.paths)?.root;
-    let look = tui::Look::of(&Config::load(&setup.paths, &root, &setup.trust)?.settings)?;
+    let settings = Config::load(&setup.paths, &root, &setup.trust)?.settings;
+    let look = tui::Look::named(&settings.theme, &settings.keymap)?;
     if !std::io::stdin().is_terminal() || !std::io::stdout().is_terminal() {
         let error = Error::new("the workstation needs a terminal").hint("Use `muster run TASK` in a script.");
         return Err(error.kind(ErrorKind::Usage));

@@ -1,7 +1,7 @@
 //! When the checks run, and what follows from their verdict.
 
 use super::Live;
-use crate::protocol::{Change, CheckSpec, CheckState, Error, Result, State, Task, Verification, When, text};
+use crate::protocol::{Change, CheckSpec, CheckState, Error, Result, State, Task, Tone, Verification, When, text};
 use crate::verify::{self, Run};
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
@@ -101,7 +101,7 @@ impl Live {
         match failed.is_empty() {
             true => Ok(()),
             false => Err(Error::new(format!("nothing was accepted, since {} did not pass", text::some_of(&failed)))
-                .hint("Mend that, or accept anyway.")),
+                .hint(format!("Mend that, or accept anyway (muster task accept {} --anyway).", self.id))),
         }
     }
 
@@ -180,13 +180,16 @@ impl Live {
         let task = self.task();
         let allowed = task.options.repairs.unwrap_or(self.rules()?.config.settings.repairs);
         let is_current = task.state == State::Idle && task.current_verification() == Some(verification);
-        if let Some(note) =
-            verify::repair_note(verification).filter(|_| is_current && self.control().repairs_made < allowed)
-        {
-            self.control().repairs_made += 1;
-            self.tell_agent(note)?;
-            self.begin_turn();
+        let Some(note) = verify::repair_note(verification).filter(|_| is_current) else { return Ok(()) };
+        let made = self.control().repairs_made;
+        if made >= allowed {
+            let after =
+                if made == 0 { String::new() } else { format!(" after {}", text::count(made as usize, "repair")) };
+            return self.notify(Tone::Error, format!("The checks fail{after}."));
         }
+        self.control().repairs_made += 1;
+        self.tell_agent(note)?;
+        self.begin_turn();
         Ok(())
     }
 }

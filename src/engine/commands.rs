@@ -123,6 +123,11 @@ pub(super) fn new_task(prompt: String) -> Task {
 impl Live {
     fn configure(&self, options: Options) -> Result<()> {
         tools::check_names(options.tools.as_deref().unwrap_or_default())?;
+        if options.agent != self.task().options.agent && self.task().change.is_some() {
+            return Err(
+                Error::new(format!("task {} has begun, so it keeps its agent", self.id)).hint("Start a new task.")
+            );
+        }
         if options.model.is_some() && options.model != self.task().options.model {
             Model::resolve(
                 &self.engine.rules(&self.workspace().project.root)?.config.settings,

@@ -3,13 +3,13 @@
 use super::Live;
 use super::delegation::News;
 use super::sync::moved_branch;
-use crate::protocol::{Change, Error, Gate, Result, Selection, Stat, Tone, TreeId, text};
+use crate::protocol::{Change, Decided, Error, Gate, Result, Selection, Tone, TreeId, Verdict, text};
 use crate::workspace::{OnConflict, blocking};
 use std::sync::Arc;
 
 impl Live {
     /// What lands is what the user saw. Whatever the agent has done since stays pending.
-    pub(super) async fn accept(self: &Arc<Self>, selection: Selection, gate: Gate) -> Result<Stat> {
+    pub(super) async fn accept(self: &Arc<Self>, selection: Selection, gate: Gate) -> Result<Decided> {
         if self.parent.is_some() {
             return self.accept_into_parent(selection).await;
         }
@@ -18,12 +18,15 @@ impl Live {
             base: selection.seen.base.clone(),
             head: self.selected(selection.seen.clone(), selection.paths).await?,
         };
+        if gate != Gate::Anyway && !task.options.in_place && project.branch() != task.branch {
+            return Err(Error::new(moved_branch(&project.branch(), &task.branch))
+                .hint("Switch back, sync the task, or use `muster task accept --anyway`."));
+        }
+        if gate != Gate::Anyway {
+            self.refuse_markers(step.clone()).await?;
+        }
         if gate == Gate::Careful && !task.options.in_place {
-            if project.branch() != task.branch {
-                return Err(Error::new(moved_branch(&project.branch(), &task.branch))
-                    .hint("Switch back, sync the task, or accept anyway."));
-            }
-            self.pass_accept_checks(&selection.seen).await?;
+            self.pass_accept_checks(&step).await?;
         }
 
         let _moving = self.moving.lock().await;
@@ -31,9 +34,9 @@ impl Live {
         let before = if task.options.in_place { self.change()? } else { self.refresh_while_moving().await? };
         let (store, id, accepted) = (self.engine.store.clone(), self.id, step.clone());
         store.add_snapshot(id, "accept", &before)?;
-        blocking(move || {
+        let land = move || {
             if task.options.in_place {
-                return store.finish_landing(store.begin_landing(id, &accepted, &accepted)?);
+                return store.finish_landing(store.begin_landing(id, &accepted, &accepted)?).map(|()| accepted.head);
             }
             let mut landing = None;
             let merged = project
@@ -45,14 +48,38 @@ impl Live {
                     },
                 )
                 .transpose()?;
-            refuse_overlap(&merged?.conflicts, "accepted", "Sync the task, so that the agent can resolve it.")
-        })
-        .await?;
+            let hint = format!("Run /sync in `muster --resume {id}`, and the agent resolves it.");
+            refuse_overlap(&merged.as_ref().map_err(Error::clone)?.conflicts, "accepted", &hint)?;
+            Ok(merged?.tree)
+        };
+        let landed = blocking(land).await?;
         self.move_to(Change { base: step.head.clone(), head: before.head }).await?;
-        self.conclude_decision(&step, "Accepted", None).await
+
+        let run = self.task().verification.filter(|run| run.tree == selection.seen.head);
+        let caveat = match run.and_then(|run| run.verdict()) {
+            Some(Verdict::Failed) => Some("Its checks had failed."),
+            Some(Verdict::Verified) if landed != selection.seen.head => {
+                Some("Your checkout differs from the tree that was verified, so the checks have not run on the result.")
+            }
+            _ => None,
+        };
+        let caveats = Vec::from_iter(caveat.map(String::from));
+        let decided = self.conclude_decision(&step, "Accepted", None).await?;
+        caveats.iter().try_for_each(|caveat| self.notify(Tone::Warning, caveat))?;
+        Ok(Decided { caveats, ..decided })
     }
 
-    async fn accept_into_parent(&self, selection: Selection) -> Result<Stat> {
+    /// A sync leaves these where the agent has yet to resolve a conflict.
+    async fn refuse_markers(&self, step: Change) -> Result<()> {
+        let marked = self.with_objects(move |objects| objects.newly_marked(&step)).await?;
+        if marked.is_empty() {
+            return Ok(());
+        }
+        Err(Error::new(format!("nothing was accepted: conflict markers are still in {}", text::some_of(&marked)))
+            .hint("Ask the agent to resolve them."))
+    }
+
+    async fn accept_into_parent(&self, selection: Selection) -> Result<Decided> {
         let task = self.task();
         self.check_is_at_rest("accept it")?;
         if task.merged.as_ref() == Some(&selection.seen.head) || !selection.paths.is_empty() {
@@ -64,10 +91,21 @@ impl Live {
         }
         self.tell_parent(News::Decision);
         self.report_to_parent().await;
-        Ok(task.stat)
+        if !self.task().is_merged() && !self.lineage().any(Live::is_in_turn) {
+            return Err(Error::new("nothing was merged: the change conflicts with its parent's")
+                .hint("The parent is given the patch with your next message."));
+        }
+        let summary = format!(
+            "Handed {} to task {}. It lands when you accept task {}.",
+            task.stat,
+            task.parent.unwrap_or_default(),
+            self.root().id
+        );
+        self.notify(Tone::Info, &summary)?;
+        Ok(Decided { stat: task.stat, summary, caveats: Vec::new() })
     }
 
-    pub(super) async fn reject(&self, selection: Selection) -> Result<Stat> {
+    pub(super) async fn reject(&self, selection: Selection) -> Result<Decided> {
         self.check_is_at_rest("reject")?;
         let Change { base, head } = selection.seen.clone();
         let kept = self.selected(Change { base: head.clone(), head: base }, selection.paths).await?;
@@ -92,7 +130,7 @@ impl Live {
         self.conclude_decision(&rejected, "Rejected", Some(saved)).await
     }
 
-    pub(super) async fn undo(&self) -> Result<Stat> {
+    pub(super) async fn undo(&self) -> Result<Decided> {
         self.check_is_at_rest("undo")?;
         let _moving = self.moving.lock().await;
         let store = &self.engine.store;
@@ -103,7 +141,13 @@ impl Live {
         let saved = store.add_snapshot(self.id, "undo (what was undone)", &landing.accepted)?;
         let (project, back) =
             (self.workspace().project.clone(), Change { base: landing.checkout.head, head: landing.checkout.base });
-        let merged = blocking(move || project.apply(&back, |_| Ok(()))).await?;
+        let (branch, started_on) = (project.branch(), self.task().branch);
+        // A new branch that has the change is fine. On one that lacks it, the undo would be spent on nothing.
+        let is_here = move |checkout: &Change| match checkout.base == checkout.head && branch != started_on {
+            true => Err(Error::new(moved_branch(&branch, &started_on)).hint("Switch back to undo it.")),
+            false => Ok(()),
+        };
+        let merged = blocking(move || project.apply(&back, is_here)).await?;
         refuse_overlap(&merged.conflicts, "undone", "Take back your later edits there first.")?;
         store.revert_landing(landing.id)?;
 
@@ -146,17 +190,13 @@ impl Live {
         }
     }
 
-    async fn conclude_decision(&self, change: &Change, verb: &str, saved: Option<i64>) -> Result<Stat> {
+    async fn conclude_decision(&self, change: &Change, verb: &str, saved: Option<i64>) -> Result<Decided> {
         let (stat, landings) = (self.stat(change).await?, self.engine.store.landings(self.id)?.len() as u32);
         self.update(|task| task.landings = landings)?;
-        match saved {
-            None => self.notify(Tone::Success, format!("{verb} {stat}.")),
-            Some(number) => self.notify(
-                Tone::Info,
-                format!("{verb} {stat}. It is kept: muster task diff {} --snapshot {number}", self.id),
-            ),
-        }?;
-        Ok(stat)
+        let kept = saved.map(|number| format!(" It is kept: muster task diff {} --snapshot {number}", self.id));
+        let summary = format!("{verb} {stat}.{}", kept.unwrap_or_default());
+        self.notify(if saved.is_none() { Tone::Success } else { Tone::Info }, &summary)?;
+        Ok(Decided { stat, summary, caveats: Vec::new() })
     }
 }
 

@@ -1,7 +1,7 @@
 //! One process owns a task, by a file lock. A task that is claimed but not locked has lost its process.
 
 use super::{Engine, Live, locked};
-use crate::protocol::{Change, CheckState, Context, Error, Event, Result, State, Task, TaskId};
+use crate::protocol::{Change, CheckState, Context, Error, Event, Result, State, Task, TaskId, Tone};
 use futures_util::future::BoxFuture;
 use std::fs::{File, TryLockError};
 use std::sync::Arc;
@@ -101,9 +101,28 @@ impl Live {
                 .filter(|check| matches!(check.state, CheckState::Queued | CheckState::Running { .. }))
                 .for_each(|check| check.state = CheckState::Cancelled);
         })?;
-        if task.change.is_some() && (task.state.is_live() || !task.options.in_place) {
-            self.workspace().reclaim().await?;
-            self.refresh().await?;
+        match task.change {
+            // Nobody can tell the agent's last edits from what the user has done since. A reject must spare the latter.
+            Some(Change { base, head }) if task.options.in_place && task.state.is_live() => {
+                self.absorb_outside_edits().await?;
+                let now = self.change()?.head;
+                if now != head {
+                    let saved = self.engine.store.add_snapshot(self.id, "recovery", &Change { base, head: now })?;
+                    let see = format!("muster task diff {} --snapshot {saved}", self.id);
+                    self.notify(
+                        Tone::Warning,
+                        format!("Some edits may be the agent's or yours, and count as yours. All of them: {see}"),
+                    )?;
+                }
+            }
+            Some(_) if !task.options.in_place => {
+                self.workspace().reclaim().await?;
+                // The folder stays the task's, so that its agent can remove what is too much for a snapshot.
+                if let Err(error) = self.refresh().await {
+                    self.update(|task| task.state = State::Failed(error))?;
+                }
+            }
+            _ => {}
         }
         Ok(())
     }

@@ -54,7 +54,7 @@ impl Live {
                 drop(reply.send(store.freeze_preamble(id, &preamble).map(|()| None)))
             }
             TaskRequest::History(reply) => drop(reply.send(store.items(id, None, usize::MAX).map(|page| page.items))),
-            TaskRequest::Inbox(reply) => drop(tokio::spawn(self.inbox(reply))),
+            TaskRequest::Inbox(reply) => super::spawn_in_order(self.inbox(reply)),
             TaskRequest::Approve(permission, reply) => {
                 withdrawable(reply, async move { self.approve(permission).await })
             }
@@ -104,13 +104,14 @@ impl Live {
 
     /// The gap between two steps, when no tool is running.
     async fn inbox(self: Arc<Self>, reply: Responder<Vec<Item>>) {
-        let _turn = self.busy(|activity| &mut activity.turns);
+        let Some(turn) = self.control().turn.clone() else { return };
+        let _busy = self.busy(|activity| &mut activity.turns);
         let deliver = async {
             self.journal.end_step()?;
             self.hear_from_children().await?;
             let is_fresh = std::mem::take(&mut self.control().is_fresh);
             if !is_fresh && !self.task().queued.is_empty() {
-                self.sync_before_message().await?;
+                self.sync_before_message(&turn).await?;
             }
             if reply.is_closed() {
                 return Ok(Vec::new());
@@ -143,7 +144,7 @@ fn finish<T: Send + 'static>(reply: Responder<T>, work: impl Future<Output = Res
 
 /// For a question that leaves the queue when its asker is stopped.
 fn withdrawable<T: Send + 'static>(mut reply: Responder<T>, work: impl Future<Output = Result<T>> + Send + 'static) {
-    tokio::spawn(async move {
+    super::spawn_in_order(async move {
         tokio::select! {
             biased;
             _ = reply.closed() => {}

@@ -3,18 +3,27 @@
 use super::Live;
 use crate::protocol::{Change, Error, Result, Tone, text};
 use crate::workspace::{OnConflict, blocking};
+use std::sync::Arc;
+use tokio_util::sync::CancellationToken;
 
 const AGREE: &str = "Sync";
 
+enum Synced {
+    Already,
+    Declined,
+    Cleanly,
+    WithConflicts,
+}
+
 impl Live {
-    pub(super) async fn sync_before_message(&self) -> Result<()> {
+    pub(super) async fn sync_before_message(&self, turn: &CancellationToken) -> Result<()> {
         if self.parent.is_none() && !self.task().options.in_place {
-            self.sync().await?;
+            self.sync(turn).await?;
         }
         Ok(())
     }
 
-    pub(super) async fn sync_on_request(&self) -> Result<()> {
+    pub(super) async fn sync_on_request(self: &Arc<Self>) -> Result<()> {
         if self.parent.is_some() {
             return Err(Error::new("a sub-agent follows its parent, not the checkout")
                 .hint(format!("Sync task {}.", self.root().id)));
@@ -24,20 +33,24 @@ impl Live {
             return self.absorb_outside_edits().await;
         }
         self.control().declined_sync = None;
-        if self.sync().await? {
-            Ok(())
-        } else {
-            self.notify(Tone::Info, "The task already has everything in your checkout.")
+        match self.sync(&CancellationToken::new()).await? {
+            Synced::Already => self.notify(Tone::Info, "The task already has everything in your checkout."),
+            Synced::Cleanly => self.notify(Tone::Info, "Synced."),
+            Synced::WithConflicts if !self.task().is_shell() => {
+                self.begin_turn();
+                Ok(())
+            }
+            Synced::WithConflicts | Synced::Declined => Ok(()),
         }
     }
 
-    /// Returns whether there was anything to take.
-    async fn sync(&self) -> Result<bool> {
+    async fn sync(&self, turn: &CancellationToken) -> Result<Synced> {
         let (project, task) = (self.workspace().project.clone(), self.task());
-        let Some(Change { base, .. }) = task.change else { return Ok(false) };
-        let (now, branch) = blocking(move || Ok((project.snapshot()?, project.branch()))).await?;
+        let Some(Change { base, .. }) = task.change else { return Ok(Synced::Already) };
+        let known = base.clone();
+        let (now, branch) = blocking(move || Ok((project.snapshot_after(&known)?, project.branch()))).await?;
         if now == base && branch == task.branch {
-            return self.workspace().follow_checkout().await.map(|()| false);
+            return self.workspace().follow_checkout().await.map(|()| Synced::Already);
         }
         let (Change { base, head }, theirs) = (self.refresh().await?, now.clone());
         let conflicts =
@@ -46,20 +59,21 @@ impl Live {
             (branch != task.branch).then(|| format!("{}.", moved_branch(&branch, &task.branch))),
             (!conflicts.is_empty()).then(|| {
                 format!(
-                    "Your edits overlap this task's in {}; the agent would get conflict markers.",
+                    "Your edits overlap this task's in {}; the agent would get conflict markers, or your version where none fit.",
                     text::some_of(&conflicts)
                 )
             }),
         ];
         let doubts = doubts.into_iter().flatten().collect::<Vec<_>>().join(" ");
-        if !doubts.is_empty() && !self.may_sync(doubts).await? {
-            return Ok(true);
+        if !doubts.is_empty() && !self.may_sync(doubts, turn).await? {
+            return Ok(Synced::Declined);
         }
 
         let _moving = self.moving.lock().await;
         let (before, project) = (self.refresh_while_moving().await?, self.workspace().project.clone());
         // An accept, or the time that the question took, may have moved the checkout again.
-        let now = blocking(move || project.snapshot()).await?;
+        let known = before.base.clone();
+        let now = blocking(move || project.snapshot_after(&known)).await?;
         self.engine.store.add_snapshot(self.id, "sync", &before)?;
         let merged = self.workspace().merge(before.base.clone(), now.clone(), OnConflict::Mark).await?;
         self.move_to(Change { base: now.clone(), head: merged.tree }).await?;
@@ -71,20 +85,24 @@ impl Live {
             );
             if !merged.conflicts.is_empty() {
                 note += &format!(
-                    " Their edits conflict with yours in {}. Resolve that first: look for conflict markers.",
+                    " Their edits conflict with yours in {}. Resolve that first. A file without conflict markers has their version, unless they deleted it.",
                     text::some_of(&merged.conflicts)
                 );
             }
             self.tell_agent(note)?;
         }
-        self.workspace().follow_checkout().await.map(|()| true)
+        self.workspace().follow_checkout().await?;
+        if merged.conflicts.is_empty() {
+            return Ok(Synced::Cleanly);
+        }
+        self.notify(Tone::Warning, format!("Synced. Conflicts: {}.", text::some_of(&merged.conflicts)))
+            .map(|()| Synced::WithConflicts)
     }
 
-    async fn may_sync(&self, doubts: String) -> Result<bool> {
+    async fn may_sync(&self, doubts: String, turn: &CancellationToken) -> Result<bool> {
         if self.control().declined_sync.as_ref() == Some(&doubts) {
             return Ok(false);
         }
-        let turn = self.control().turn.clone().unwrap_or_default();
         let question = self
             .ask(format!("{doubts} Bring the task up to date?"), vec![AGREE.into(), "Leave the task as it is".into()]);
         let Some(answer) = turn.run_until_cancelled(question).await else { return Ok(false) };

@@ -95,6 +95,12 @@ impl Live {
     async fn work(self: &Arc<Self>) -> Result<()> {
         let (rules, workspace) = (self.rules()?, self.workspace());
         workspace.project.check_is_workable()?;
+        if self.task().options.in_place && workspace.project.holds_muster() {
+            return Err(Error::new(
+                "Muster's own settings are in this folder, and an agent working in place could change them",
+            )
+            .hint("Leave out --in-place."));
+        }
         let openings = &rules.config.settings.sandbox;
         if !self.engine.is_attended() && !self.engine.setup.no_sandbox && !process::can_confine(openings.level).await {
             return Err(Error::new("there is no sandbox, and nobody to ask before each command")

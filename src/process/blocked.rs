@@ -67,8 +67,10 @@ fn withheld(plan: &Plan, line: &str, path: &Path) -> Option<Blocked> {
     let found = path.metadata().ok();
     if found.as_ref().is_some_and(|found| found.file_type().is_socket()) {
         Some(Blocked::Socket(path.into()))
-    } else if mentions(line, READ_ONLY) || (mentions(line, DENIED) && found.is_none()) {
-        Some(Blocked::Write(path.ancestors().find(|folder| folder.is_dir())?.into()))
+    } else if mentions(line, READ_ONLY) || (mentions(line, DENIED) && found.is_none() && !plan.is_mounted()) {
+        // Without a folder for it on the host, it is no file's path: a test's URL, perhaps.
+        let folder = path.ancestors().take(2).find(|folder| folder.is_dir() && folder.parent().is_some())?;
+        Some(Blocked::Write(folder.into()))
     } else {
         (found.is_some() && !plan.can_read(path)).then(|| Blocked::Read(path.into()))
     }

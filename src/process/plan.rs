@@ -119,6 +119,18 @@ impl Plan {
         plan
     }
 
+    /// With the network, and with no program of the workspace on PATH to pose as the package manager.
+    pub fn for_fetching(&self) -> Self {
+        let mut plan = self.with_network();
+        let root = self.root();
+        for (_, path) in plan.environment.iter_mut().filter(|(name, _)| name == "PATH") {
+            let outside =
+                std::env::split_paths(path).filter(|folder| folder.is_absolute() && !folder.starts_with(root));
+            *path = std::env::join_paths(outside).unwrap_or_default();
+        }
+        plan
+    }
+
     /// Whether the workspace appears at the checkout's own path, and the stand-ins at `~` and `/tmp`.
     pub fn is_mounted(&self) -> bool {
         self.level == Level::Full && cfg!(target_os = "linux")

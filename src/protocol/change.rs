@@ -49,6 +49,16 @@ impl std::fmt::Display for Stat {
     }
 }
 
+/// What an accept, a reject or an undo did.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Decided {
+    pub stat: Stat,
+    /// As the transcript has it.
+    pub summary: String,
+    /// What the user should know about an accepted change's evidence.
+    pub caveats: Vec<String>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Detail {
     Counts,

@@ -82,9 +82,9 @@ commands! {
     check: Check { task: TaskId } -> ();
     sync: Sync { task: TaskId } -> ();
     /// Lands in the checkout; for a sub-agent, in its parent's workspace.
-    accept: Accept { task: TaskId, selection: Selection, gate: Gate } -> Stat;
-    reject: Reject { task: TaskId, selection: Selection } -> Stat;
-    undo: Undo { task: TaskId } -> Stat;
+    accept: Accept { task: TaskId, selection: Selection, gate: Gate } -> Decided;
+    reject: Reject { task: TaskId, selection: Selection } -> Decided;
+    undo: Undo { task: TaskId } -> Decided;
     /// Stops the task and frees its workspace. Its transcript and change stay.
     close: Close { task: TaskId } -> ();
     answer: Answer { approval: ApprovalId, answer: Answer } -> ();
@@ -110,6 +110,8 @@ commands! {
 pub enum Gate {
     /// The checks that wait for an accept must pass, and the checkout must be on the task's branch.
     Careful,
+    /// The user has seen the verdict, and wants the change all the same.
+    SkipChecks,
     Anyway,
 }
 

@@ -101,14 +101,23 @@ pub fn is_independent(call: &Call) -> bool {
     find(&call.name).zip(arguments(call).ok()).is_none_or(|(tool, arguments)| tool.is_independent(&arguments))
 }
 
-/// An error is the model's own mistake or a refusal. A command that merely fails is an outcome.
-pub async fn run(call: &Call, offered: &[String], context: &Context) -> Result<Outcome> {
+/// A call that names a tool on offer, has whole arguments, and that no rule forbids.
+pub struct Admitted(&'static dyn Tool, Value);
+
+/// An error, here or from running it, is the model's own mistake or a refusal. A command that merely fails is an outcome.
+pub async fn admit(call: &Call, offered: &[String], task: &TaskHandle) -> Result<Admitted> {
     let tool = find(&call.name).filter(|_| offered.contains(&call.name)).ok_or_else(|| {
         Error::new(format!("there is no tool `{}`", call.name)).hint(format!("You have: {}.", text::some_of(offered)))
     })?;
     let arguments = arguments(call)?;
-    context.bench.task.approve(Permission::Confined { tool: call.name.clone(), subject: call.subject() }).await?;
-    tool.run(arguments, context).await
+    task.approve(Permission::Confined { tool: call.name.clone(), subject: call.subject() }).await?;
+    Ok(Admitted(tool, arguments))
+}
+
+impl Admitted {
+    pub async fn run(self, context: &Context) -> Result<Outcome> {
+        self.0.run(self.1, context).await
+    }
 }
 
 fn find(name: &str) -> Option<&'static dyn Tool> {

@@ -47,6 +47,7 @@ impl Tool for Read {
                         !bench.workspace.subdir.starts_with(folder) && introduced.insert(folder.into())
                     };
                     outcome.text.push_str(&instructions::down_to(
+                        &bench.workspace.project,
                         &place.top,
                         place.path.parent().unwrap_or(&place.path),
                         is_new,

@@ -51,6 +51,9 @@ pub struct App {
     pub is_zoomed: bool,
     pub unfolded: Unfolded,
     pub composer: Composer,
+    /// Those of the tasks that are not selected.
+    drafts: BTreeMap<Option<TaskId>, String>,
+    pub last_stray_key: Option<std::time::Instant>,
     pub diff: DiffView,
     pub verify_top: usize,
     pub approvals: Approvals,
@@ -84,6 +87,8 @@ impl App {
             is_zoomed: false,
             unfolded: Unfolded::default(),
             composer: Composer::default(),
+            drafts: BTreeMap::new(),
+            last_stray_key: None,
             diff: DiffView::default(),
             verify_top: 0,
             approvals: Approvals::default(),
@@ -179,7 +184,10 @@ impl App {
     }
 
     pub fn select(&mut self, task: Option<TaskId>) {
-        if std::mem::replace(&mut self.selected, task) != task {
+        if self.selected != task {
+            self.end_reply();
+            self.drafts.insert(std::mem::replace(&mut self.selected, task), self.composer.take());
+            self.composer.insert(&self.drafts.remove(&task).unwrap_or_default());
             (self.diff, self.verify_top) = (DiffView::default(), 0);
         }
     }
@@ -268,6 +276,8 @@ impl App {
         };
         let lines: String = roots.filter_map(line).collect();
         self.end_reply();
-        if self.composer.is_empty() { lines } else { format!("{lines}Your unsent message:\n{}", self.composer.text()) }
+        let drafts =
+            self.drafts.values().cloned().chain([self.composer.text()]).filter(|draft| !draft.trim().is_empty());
+        drafts.fold(lines, |lines, draft| format!("{lines}Your unsent message:\n{draft}\n"))
     }
 }

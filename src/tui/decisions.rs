@@ -45,13 +45,14 @@ impl App {
         if extent == Extent::File && task.stat.files > 1 {
             facts.push((Tone::Warning, "The checks were for the whole change, not this file alone.".into()));
         }
-        let (id, gate) = (task.id, if verdict == Some(Some(Verdict::Failed)) { Gate::Anyway } else { Gate::Careful });
+        let (id, gate) =
+            (task.id, if verdict == Some(Some(Verdict::Failed)) { Gate::SkipChecks } else { Gate::Careful });
         let question = match task.parent {
             Some(parent) => format!("Merge {what} into task {parent}?"),
             None if task.options.in_place => format!("Keep {what}?"),
             None => format!("Accept {what} into your checkout?"),
         };
-        self.confirm(question, facts, if gate == Gate::Anyway { "accept anyway" } else { "accept" }, move |app| {
+        self.confirm(question, facts, if gate == Gate::SkipChecks { "accept anyway" } else { "accept" }, move |app| {
             app.command(app.client.accept(id, selection, gate))
         });
     }

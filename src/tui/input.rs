@@ -9,7 +9,10 @@ use super::overlay::Overlay;
 use super::panes::Pane;
 use super::screen::Screen;
 use crate::protocol::{Options, State, TaskId, Tone, text};
-use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind};
+use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
+use std::time::{Duration, Instant};
+
+const TYPING_PAUSE: Duration = Duration::from_millis(1500);
 
 impl App {
     pub fn input(&mut self, event: Event, screen: &mut Screen) {
@@ -38,6 +41,11 @@ impl App {
 
     fn key(&mut self, key: KeyEvent, action: Option<Action>) {
         self.toast = None;
+        if self.is_typing_into_pane(key, action) {
+            let back = self.keymap.label(Scope::Pane, Action::Compose).unwrap_or_default();
+            return self.toast =
+                Some((Tone::Warning, format!("In a pane, letters are commands. Press {back} to write a message.")));
+        }
         if let Some(overlay) = self.overlay.take() {
             return self.overlay_key(overlay, key, action);
         }
@@ -56,6 +64,22 @@ impl App {
             (_, Focus::Composer, _) => self.composer.key(key),
             _ => {}
         }
+    }
+
+    /// A letter that means nothing here shows that words are being typed. The rest of them must not act.
+    fn is_typing_into_pane(&mut self, key: KeyEvent, action: Option<Action>) -> bool {
+        let is_letter = matches!(key.code, KeyCode::Char(_)) && (key.modifiers - KeyModifiers::SHIFT).is_empty();
+        let goes_on = self.last_stray_key.take().is_some_and(|at| at.elapsed() < TYPING_PAUSE)
+            && (is_letter || key.code == KeyCode::Enter);
+        let begins = match self.overlay {
+            Some(Overlay::Palette { .. }) => false,
+            Some(Overlay::Confirm { .. }) => is_letter,
+            None => is_letter && action.is_none(),
+        };
+        if self.focus == Focus::Pane && (goes_on || begins) {
+            (self.last_stray_key, self.overlay) = (Some(Instant::now()), None);
+        }
+        self.last_stray_key.is_some()
     }
 
     /// `argument` is what followed a slash command.
@@ -171,8 +195,9 @@ impl App {
                     self.client.start(self.folder.clone(), text.clone(), self.options.clone()),
                     move |app, started| {
                         app.is_starting = false;
+                        // What has been typed since is for the new task too.
                         started
-                            .map(|task| app.select(Some(task.id)))
+                            .map(|task| app.selected = app.selected.or(Some(task.id)))
                             .unwrap_or_else(|error| give_back(app, text, error));
                     },
                 );

@@ -18,7 +18,6 @@ mod theme;
 mod transcript;
 mod wrap;
 
-use crate::config::Settings;
 use crate::protocol::{Client, Options, Result, Task};
 use app::App;
 use futures_util::StreamExt;
@@ -41,8 +40,8 @@ pub struct Look {
 }
 
 impl Look {
-    pub fn of(settings: &Settings) -> Result<Self> {
-        Ok(Self { theme: theme::Theme::named(&settings.theme)?, keymap: keymap::Keymap::named(&settings.keymap)? })
+    pub fn named(theme: &str, keymap: &str) -> Result<Self> {
+        Ok(Self { theme: theme::Theme::named(theme)?, keymap: keymap::Keymap::named(keymap)? })
     }
 }
 

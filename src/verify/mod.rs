@@ -93,6 +93,8 @@ impl Run {
         let _turn = self.take_turn(spec.lock.as_deref()).await?;
         check.state = CheckState::Running { since_ms: now_ms() };
         show(check);
+        // An earlier check, such as a formatter, may have rewritten the tree that this one must judge.
+        workspace.restore().await?;
         let dir = spec.dir.unwrap_or_else(|| self.subdir.clone());
         let (files, project) = (workspace.plan().await?.layout.files.clone(), self.project.clone());
         let (change, command, folder) = (self.change.clone(), spec.command.clone(), dir.clone());

@@ -10,6 +10,7 @@ use crate::protocol::{Context, Error, Result, text};
 use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -23,6 +24,27 @@ struct Copied {
     version: Vec<SystemTime>,
     /// The project root that the paths inside it name.
     root: PathBuf,
+    /// Of the copy, as Muster left it.
+    seal: Seal,
+}
+
+/// How many entries a folder holds, and when its last file changed. No write can leave both as they were.
+type Seal = (usize, (i64, i64));
+
+fn seal(folder: &Path) -> Seal {
+    // Test runners keep their caches in folders such as `node_modules/.vite`.
+    let is_cache = |entry: &ignore::DirEntry| {
+        let name = entry.file_name().to_string_lossy();
+        name == "__pycache__"
+            || (entry.depth() == 1 && [".cache", ".vite", ".tmp"].iter().any(|cache| name.starts_with(cache)))
+    };
+    let walk =
+        ignore::WalkBuilder::new(folder).standard_filters(false).filter_entry(move |entry| !is_cache(entry)).build();
+    let changed = |entry: ignore::DirEntry| {
+        entry.metadata().ok().filter(|file| !file.is_dir()).map(|file| (file.ctime(), file.ctime_nsec()))
+    };
+    walk.flatten()
+        .fold(Seal::default(), |(count, latest), entry| (count + 1, latest.max(changed(entry).unwrap_or_default())))
 }
 
 impl Record {
@@ -38,7 +60,7 @@ impl Record {
 
 pub fn bring(project: &Project, lease: &Lease, folder: &Folder) -> Result<()> {
     let (root, mut record) = (folder.dir()?, Record::load(lease));
-    for path in project.dependency_folders()? {
+    for path in project.fresh_survey()?.dependencies {
         let original = project.root.join(&path);
         let is_build_output = is_build_output(&original);
         let version = version(&original);
@@ -52,18 +74,21 @@ pub fn bring(project: &Project, lease: &Lease, folder: &Folder) -> Result<()> {
         if is_build_output {
             touch_sources(&root, folder)?;
         }
-        record.0.insert(path, Copied { version, root: project.root.clone() });
+        let seal = if is_build_output { Seal::default() } else { seal(&folder.path.join(&path)) };
+        record.0.insert(path, Copied { version, root: project.root.clone(), seal });
         record.save(lease)?;
     }
     Ok(())
 }
 
-/// What one task installed or removed is not for the next to find.
-pub fn discard_altered(lease: &Lease, folder: &Folder) -> Result<()> {
+/// What one task or check did to the packages is not for the next to find, nor are those that the user has removed.
+pub fn discard_altered(project: &Project, lease: &Lease, folder: &Folder) -> Result<()> {
     let record = Record::load(lease);
     for path in &folder.survey.dependencies {
         let copy = folder.path.join(path);
-        if !is_build_output(&copy) && record.0.get(path).is_none_or(|copied| copied.version != version(&copy)) {
+        if !is_build_output(&copy)
+            && (!project.root.join(path).exists() || record.0.get(path).is_none_or(|copied| copied.seal != seal(&copy)))
+        {
             write::remove(&copy)?;
         }
     }
@@ -122,6 +147,7 @@ pub fn relocate(lease: &Lease, folder: &Folder, seen_at: &Path) -> Result<()> {
         return Ok(());
     }
     for (path, copied) in moved {
+        let was_intact = !is_build_output(&folder.path.join(path)) && copied.seal == seal(&folder.path.join(path));
         let packages = list(&path.join("lib")).into_iter().flat_map(|python| list(&python.join("site-packages")));
         let is_pointer =
             |name: &str| name.ends_with(".pth") || name.ends_with(".egg-link") || name.contains("editable");
@@ -138,6 +164,9 @@ pub fn relocate(lease: &Lease, folder: &Folder, seen_at: &Path) -> Result<()> {
             }
         }
         copied.root = seen_at.into();
+        if was_intact {
+            copied.seal = seal(&folder.path.join(path));
+        }
     }
     record.save(lease)
 }

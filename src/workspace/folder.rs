@@ -9,6 +9,7 @@ use super::pool::Lease;
 use crate::protocol::{Context, Result, TreeId};
 use cap_std::fs::{Dir, Metadata, MetadataExt};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -37,6 +38,8 @@ pub struct Manifest {
     pub tree: Option<TreeId>,
     /// Sorted by path.
     pub files: Vec<Known>,
+    /// The content of the user's owner-only files. A tree cannot say so, and undo must not bring one back readable.
+    pub confidential: BTreeSet<[u8; 20]>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -45,8 +48,9 @@ pub struct Known {
     pub stamp: Stamp,
     /// The stamp was old enough when it was taken that any later write must change it.
     pub is_settled: bool,
-    /// The leaf is the small pointer that git stores for a large file, as Git LFS does.
-    pub is_pointer: bool,
+    /// The leaf is not the file's content. In the checkout it is the pointer that git stores for a large
+    /// file, as LFS does. In a workspace it is what the file held before it had to be omitted.
+    pub is_stand_in: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -78,9 +82,11 @@ pub struct Survey {
     pub folders: Vec<PathBuf>,
     /// Installed packages and build output, which are worth keeping warm.
     pub dependencies: Vec<PathBuf>,
-    /// Everything else that no tree holds.
+    /// Git directories, and folders that hold no file of the tree.
     pub leftovers: Vec<PathBuf>,
-    pub omissions: Vec<String>,
+    pub ignored: Vec<PathBuf>,
+    /// What belongs in the tree and could not be stored, and why.
+    pub omissions: Vec<(PathBuf, &'static str)>,
 }
 
 impl Folder {

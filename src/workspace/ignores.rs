@@ -7,9 +7,16 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-pub struct Rules {
-    /// These count whatever an ignore file says.
+/// Paths whose fate does not depend on the ignore files.
+#[derive(Clone, Default)]
+pub struct Overrides {
     pub tracked: PathSet,
+    pub ignored: PathSet,
+}
+
+#[derive(Default)]
+pub struct Rules {
+    pub overrides: Overrides,
     /// Ignore files outside the tree, each with the folder that it governs, weakest first.
     pub excludes: Vec<(PathBuf, PathBuf)>,
     /// Muster's own folders, should they lie in the project.
@@ -80,22 +87,25 @@ pub fn generated(parent: &Dir, name: &Path) -> Option<Generated> {
     }
 }
 
-/// Whether the repository ignores `subdir`, so that work in it would never show in a diff.
-pub fn hides_folder(repository: &Repository, subdir: &Path) -> bool {
-    if subdir.as_os_str().is_empty() {
+/// Whether snapshots of `root` leave `path` out by an ignore rule.
+pub fn hides(root: &Path, repository: Option<&Repository>, path: &Path) -> bool {
+    if path.as_os_str().is_empty() {
         return false;
     }
-    let (mut ignores, mut folder) = (Ignores::from_excludes(&repository.excludes()), PathBuf::new());
-    let is_ignored = subdir.iter().any(|name| {
-        let file = repository.root.join(&folder).join(".gitignore");
+    let mut ignores = Ignores::from_excludes(&repository.map(Repository::excludes).unwrap_or_default());
+    let mut above = PathBuf::new();
+    let is_ignored = path.iter().any(|name| {
+        let file = root.join(&above).join(".gitignore");
         if let Some(text) = file.is_file().then(|| std::fs::read(file).ok()).flatten() {
-            ignores = ignores.clone().with(&folder, text);
+            ignores = ignores.clone().with(&above, text);
         }
-        folder.push(name);
-        ignores.verdict(&folder, true) == Some(true)
+        above.push(name);
+        ignores.verdict(&above, root.join(&above).is_dir()) == Some(true)
     });
-    let mut rules = Rules { tracked: PathSet::default(), excludes: Vec::new(), private: Vec::new(), index: None };
-    is_ignored
-        && repository.add_index(&mut rules).is_ok()
-        && !rules.tracked.has_below(subdir.as_os_str().as_encoded_bytes())
+    let is_tracked = |repository: &Repository| {
+        let (mut rules, path) = (Rules::default(), path.as_os_str().as_encoded_bytes());
+        repository.add_index(&mut rules).is_ok()
+            && (rules.overrides.tracked.contains(path) || rules.overrides.tracked.has_below(path))
+    };
+    is_ignored && !repository.is_some_and(is_tracked)
 }

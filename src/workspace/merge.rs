@@ -1,8 +1,11 @@
 //! Three-way merges of trees.
 
 use super::Objects;
-use crate::protocol::{Result, TreeId};
-use git2::{IndexEntry, MergeFileOptions};
+use super::folder::as_path;
+use crate::protocol::{Change, Result, TreeId};
+use git2::{IndexEntry, MergeFileInput, MergeFileOptions};
+
+const OURS: &str = "agent";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OnConflict {
@@ -10,7 +13,7 @@ pub enum OnConflict {
     Refuse,
     /// Each file in conflict stays as in `ours`.
     KeepOurs,
-    /// Text files in conflict get conflict markers. Other files stay as in `ours`.
+    /// Text files in conflict get conflict markers. Any other is as in `theirs`, unless that deletes it.
     Mark,
 }
 
@@ -45,27 +48,50 @@ impl Objects {
         for sides in sides {
             for entry in [&sides.ancestor, &sides.our, &sides.their].into_iter().flatten() {
                 // Several sides share one path, and only the first removal finds it.
-                index.conflict_remove(super::folder::as_path(&entry.path)).ok();
+                index.conflict_remove(as_path(&entry.path)).ok();
             }
-            let Some(mut kept) = sides.our else { continue };
-            if let (OnConflict::Mark, Some(ancestor), Some(theirs)) = (on_conflict, &sides.ancestor, &sides.their)
-                && let Some(marked) = self.mark(ancestor, &kept, theirs)?
-            {
-                kept.id = marked;
-            }
+            let kept = match (on_conflict, sides.our, sides.their) {
+                (OnConflict::Mark, Some(ours), Some(theirs)) => Some(IndexEntry {
+                    id: self.mark(sides.ancestor.as_ref(), &ours, &theirs)?.unwrap_or(theirs.id),
+                    ..theirs
+                }),
+                (OnConflict::Mark, ours, theirs) => theirs.or(ours),
+                (_, ours, _) => ours,
+            };
+            let Some(kept) = kept else { continue };
             index.add(&IndexEntry { flags: 0, ..kept })?;
         }
         Ok(Merged { tree: TreeId(index.write_tree_to(&self.0)?.to_string()), conflicts })
     }
 
-    fn mark(&self, ancestor: &IndexEntry, ours: &IndexEntry, theirs: &IndexEntry) -> Result<Option<git2::Oid>> {
-        for entry in [ancestor, ours, theirs] {
-            if entry.mode == super::objects::LINK || self.0.find_blob(entry.id)?.is_binary() {
+    /// The files to which a change adds the markers of [`OnConflict::Mark`].
+    pub fn newly_marked(&self, change: &Change) -> Result<Vec<String>> {
+        let opening = format!("<<<<<<< {OURS}");
+        let is_marked = |tree, path: &[u8]| {
+            self.text(tree, as_path(path)).is_some_and(|text| text.lines().any(|line| line == opening))
+        };
+        let mut paths = self.changed_paths(&change.base, &change.head)?;
+        paths.retain(|path| is_marked(&change.head, path) && !is_marked(&change.base, path));
+        Ok(paths.iter().map(|path| String::from_utf8_lossy(path).into()).collect())
+    }
+
+    fn mark(&self, ancestor: Option<&IndexEntry>, ours: &IndexEntry, theirs: &IndexEntry) -> Result<Option<git2::Oid>> {
+        let mut texts = [Vec::new(), Vec::new(), Vec::new()];
+        for (text, entry) in texts.iter_mut().zip([ancestor, Some(ours), Some(theirs)]) {
+            let Some(entry) = entry else { continue };
+            let blob = self.0.find_blob(entry.id)?;
+            if entry.mode == super::objects::LINK || blob.is_binary() {
                 return Ok(None);
             }
+            *text = blob.content().into();
         }
+        let [ancestor, ours, theirs] = texts.each_ref().map(|text| {
+            let mut input = MergeFileInput::new();
+            input.content(text);
+            input
+        });
         let mut options = MergeFileOptions::new();
-        options.our_label("agent")?.their_label("user")?;
-        Ok(Some(self.0.blob(self.0.merge_file_from_index(ancestor, ours, theirs, Some(&mut options))?.content())?))
+        options.our_label(OURS)?.their_label("user")?;
+        Ok(Some(self.0.blob(git2::merge_file(&ancestor, &ours, &theirs, Some(&mut options))?.content())?))
     }
 }

@@ -88,6 +88,12 @@ impl Workspace {
         self.on_site(move |site| site.merge(&ancestor, &theirs, on_conflict)).await
     }
 
+    /// Puts back the files of the starting tree that have changed. New files stay.
+    pub async fn restore(&self) -> Result<()> {
+        let start = self.start().await?;
+        self.on_site(move |site| site.restore(&start)).await
+    }
+
     /// Makes a new file part of the change, even where git would ignore it.
     pub async fn adopt(&self, path: PathBuf) -> Result<()> {
         self.on_site(move |site| {

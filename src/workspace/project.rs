@@ -1,7 +1,7 @@
 //! One checkout, and what Muster keeps for it: the object store and the pool.
 
-use super::folder::{Folder, PathSet, Survey};
-use super::ignores::{self, Rules};
+use super::folder::{Folder, Survey, as_path};
+use super::ignores::{self, Overrides, Rules};
 use super::pool::Lease;
 use super::repository::Repository;
 use super::{Merged, Objects, OnConflict, Role};
@@ -30,7 +30,7 @@ impl Location {
         let repository = folder.ancestors().take_while(|above| !home.starts_with(above)).find_map(Repository::at);
         if let Some(repository) = repository
             && let subdir = folder.strip_prefix(&repository.root)?
-            && !ignores::hides_folder(&repository, subdir)
+            && !ignores::hides(&repository.root, Some(&repository), subdir)
         {
             return Ok(Self { subdir: subdir.into(), root: repository.root });
         }
@@ -85,31 +85,57 @@ impl Project {
 
     /// What the user sees: HEAD plus staged, unstaged and untracked files that are not ignored.
     pub fn snapshot(&self) -> Result<TreeId> {
-        self.snapshot_with(&PathSet::default())
+        self.snapshot_with(&Overrides::default())
     }
 
-    pub(super) fn snapshot_with(&self, also: &PathSet) -> Result<TreeId> {
+    /// The same, as the next base of a task. A file of `base` that is still there but ignored, such as
+    /// a `.env` that the agent wrote, stays as `base` has it: it is not deleted, and secrets put in since stay out.
+    pub fn snapshot_after(&self, base: &TreeId) -> Result<TreeId> {
+        let (now, objects) = (self.snapshot()?, self.objects()?);
+        let changed = objects.changed_paths(base, &now)?;
+        let present = if changed.is_empty() { Default::default() } else { objects.paths(&now)? };
+        let is_there = |path: &[u8]| self.root.join(as_path(path)).symlink_metadata().is_ok_and(|file| !file.is_dir());
+        let hidden = changed.iter().filter(|path| !present.contains(path) && is_there(path));
+        let hidden: Vec<_> = hidden.map(|path| String::from_utf8_lossy(path).into()).collect();
+        if hidden.is_empty() {
+            Ok(now)
+        } else {
+            Ok(objects.select(&Change { base: now.clone(), head: base.clone() }, &hidden).unwrap_or(now))
+        }
+    }
+
+    /// Whether git ignores this path of the checkout, or it is git's own.
+    pub fn hides(&self, path: &Path) -> bool {
+        path.iter().any(|name| name == ".git") || ignores::hides(&self.root, self.repository.as_ref(), path)
+    }
+
+    /// Whether Muster's settings or state lie inside the project.
+    pub fn holds_muster(&self) -> bool {
+        self.paths.private().iter().any(|folder| folder.starts_with(&self.root))
+    }
+
+    pub(super) fn snapshot_with(&self, also: &Overrides) -> Result<TreeId> {
         self.with_checkout(|checkout| self.scan(checkout, also))
     }
 
     /// Brings the step from `ancestor` to `theirs` into the checkout. `record` learns what is about
     /// to be written. With a conflict that `on_conflict` refuses, nothing is.
     pub fn apply(&self, step: &Change, record: impl FnOnce(&Change) -> Result<()>) -> Result<Merged> {
-        self.land(&step.base, &step.head, &PathSet::default(), OnConflict::Refuse, record)
+        self.land(&step.base, &step.head, &Overrides::default(), OnConflict::Refuse, record)
     }
 
     pub(super) fn land(
         &self,
         ancestor: &TreeId,
         theirs: &TreeId,
-        also: &PathSet,
+        also: &Overrides,
         on_conflict: OnConflict,
         record: impl FnOnce(&Change) -> Result<()>,
     ) -> Result<Merged> {
         let objects = self.objects()?;
         // An ignored file of the user's at a path that the step touches must meet the merge, not be overwritten.
         let mut also = also.clone();
-        also.extend(objects.changed_paths(ancestor, theirs)?);
+        also.tracked.extend(objects.changed_paths(ancestor, theirs)?);
         self.with_checkout(|checkout| {
             let before = self.scan(checkout, &also)?;
             let merged = objects.merge(ancestor, &before, theirs, on_conflict)?;
@@ -134,19 +160,19 @@ impl Project {
         self.lock().as_ref().map(|checkout| checkout.survey.clone()).unwrap_or_default()
     }
 
-    /// The same, from a fresh snapshot if this process has taken none.
-    pub(super) fn dependency_folders(&self) -> Result<Vec<PathBuf>> {
+    /// The same, from a new snapshot if this process has taken none.
+    pub(super) fn fresh_survey(&self) -> Result<Survey> {
         if self.lock().is_none() {
             self.snapshot()?;
         }
-        Ok(self.survey().dependencies)
+        Ok(self.survey())
     }
 
-    pub(super) fn rules(&self, tracked: PathSet) -> Rules {
+    pub(super) fn rules(&self, overrides: Overrides) -> Rules {
         let private =
             self.paths.private().into_iter().filter_map(|path| Some(path.strip_prefix(&self.root).ok()?.into()));
         let excludes = self.repository.as_ref().map(Repository::excludes).unwrap_or_default();
-        Rules { tracked, excludes, private: private.collect(), index: None }
+        Rules { overrides, excludes, private: private.collect(), index: None }
     }
 
     pub(super) fn layout(&self, lease: &Lease, role: Role, subdir: &Path) -> Layout {
@@ -161,7 +187,7 @@ impl Project {
         Layout { files, checkout: self.root.clone(), home, tmp, git, venv, user_home, private: self.paths.private() }
     }
 
-    fn scan(&self, checkout: &mut Folder, also: &PathSet) -> Result<TreeId> {
+    fn scan(&self, checkout: &mut Folder, also: &Overrides) -> Result<TreeId> {
         let mut rules = self.rules(also.clone());
         if let Some(repository) = &self.repository {
             repository.link_objects(&self.history())?;

@@ -103,6 +103,7 @@ impl Repository {
         let (submodules, files): (Vec<_>, Vec<_>) =
             index.entries().iter().partition(|entry| entry.mode == Mode::COMMIT);
         rules
+            .overrides
             .tracked
             .extend(files.into_iter().map(|entry| prefix.join(path(entry)).into_os_string().into_encoded_bytes()));
         for folder in submodules.into_iter().map(path) {
@@ -156,7 +157,7 @@ fn link_folder(from: &Path, to: &Path) -> std::io::Result<()> {
     // A reader takes an index as proof that its pack is there.
     names.sort_by_key(|name| name.as_bytes().ends_with(b".idx"));
     for name in names.iter().filter(|name| !to.join(name).exists()) {
-        let (source, draft) = (from.join(name), to.join("tmp_copy"));
+        let (source, draft) = (from.join(name), to.join(format!("tmp_{:x}", fastrand::u64(..))));
         match fs::hard_link(&source, to.join(name))
             .or_else(|_| fs::copy(&source, &draft).and_then(|_| fs::rename(&draft, to.join(name))))
         {

@@ -1,7 +1,7 @@
 //! Takes a snapshot of a folder: lists it in parallel, and hashes the files that the manifest does not know.
 
 use super::Objects;
-use super::folder::{Folder, Known, Stamp, Survey, as_path};
+use super::folder::{Folder, Known, Owner, Stamp, Survey, as_path};
 use super::ignores::{Generated, Ignores, Rules, generated};
 use super::objects::{EXECUTABLE, FILE, LINK, Leaf};
 use crate::protocol::{Context, Error, Result, TreeId, now_ms};
@@ -43,7 +43,7 @@ impl Folder {
             return Ok(tree.clone());
         }
         let untracked =
-            files.iter().filter(|(path, stamp)| stamp.size <= LARGEST_FILE && !rules.tracked.contains(path));
+            files.iter().filter(|(path, stamp)| stamp.size <= LARGEST_FILE && !rules.overrides.tracked.contains(path));
         if untracked.map(|(_, stamp)| stamp.size).sum::<u64>() > MOST_NEW_BYTES {
             return Err(too_much(format!("{} holds over 8 GiB of untracked files", self.path.display())));
         }
@@ -57,11 +57,18 @@ impl Folder {
             match hashed {
                 Hashed::File(file) => known.push(file),
                 Hashed::Vanished => {}
-                Hashed::Omitted(path, why) => {
-                    survey.omissions.push(format!("{} {why}", path.display()));
-                    survey.leftovers.push(path);
-                }
+                Hashed::Omitted(path, why) => survey.omissions.push((path, why)),
             }
+        }
+        if self.owner == Owner::User {
+            let is_confidential = |file: &&Known| file.stamp.mode & 0o077 == 0 && file.stamp.size > 0;
+            self.manifest.confidential.extend(known.iter().filter(is_confidential).map(|file| file.leaf.id));
+        } else if !survey.omissions.is_empty() {
+            // Missing from the tree, an omitted file would land as a deletion.
+            let is_omitted =
+                |file: &&Known| survey.omissions.iter().any(|(path, _)| as_path(&file.leaf.path).starts_with(path));
+            let stand_in = |file: &Known| Known { is_settled: false, is_stand_in: true, ..file.clone() };
+            known.extend(self.manifest.files.iter().filter(is_omitted).map(stand_in));
         }
         known.sort_by(|a, b| a.leaf.path.cmp(&b.leaf.path));
         let leaves: Vec<_> = known.iter().map(|file| &file.leaf).collect();
@@ -90,6 +97,12 @@ struct Listing {
     survey: Survey,
 }
 
+impl Listing {
+    fn omitting(folder: PathBuf, why: &'static str) -> Self {
+        Self { files: Vec::new(), survey: Survey { omissions: vec![(folder, why)], ..Survey::default() } }
+    }
+}
+
 impl Walk<'_> {
     /// Within an ignored folder, only tracked files count.
     fn list(&self, dir: &Dir, folder: &Path, mut ignores: Ignores, is_ignored: bool) -> Result<Listing> {
@@ -98,7 +111,7 @@ impl Walk<'_> {
             return Err(too_much(format!("it holds over {MOST_FILES} files")));
         }
         if folder.iter().count() > DEEPEST {
-            return Err(too_much(format!("its folders nest over {DEEPEST} deep")));
+            return Ok(Listing::omitting(folder.into(), "is nested over 100 folders deep"));
         }
         if entries.iter().any(|entry| entry.file_name() == ".gitignore") {
             ignores = ignores.with(folder, read(dir, Path::new(".gitignore")).unwrap_or_default());
@@ -113,9 +126,12 @@ impl Walk<'_> {
                 listing.survey.leftovers.push(path);
                 continue;
             }
-            let is_tracked =
-                (!kind.is_dir() && self.rules.tracked.contains(bytes)) || self.rules.tracked.has_below(bytes);
-            let verdict = || if is_ignored { Some(true) } else { ignores.verdict(&path, kind.is_dir()) };
+            let is_tracked = (!kind.is_dir() && self.rules.overrides.tracked.contains(bytes))
+                || self.rules.overrides.tracked.has_below(bytes);
+            let verdict = || match is_ignored || self.rules.overrides.ignored.contains(bytes) {
+                true => Some(true),
+                false => ignores.verdict(&path, kind.is_dir()),
+            };
             if kind.is_dir() {
                 let verdict = verdict();
                 let generated = if is_tracked || verdict == Some(false) { None } else { generated(dir, &name) };
@@ -124,24 +140,17 @@ impl Walk<'_> {
                 } else if generated == Some(Generated::Dependencies) || name == Path::new("vendor") {
                     listing.survey.dependencies.push(path);
                 } else {
-                    listing.survey.leftovers.push(path);
+                    listing.survey.ignored.push(path);
                 }
             } else if (kind.is_file() || kind.is_symlink()) && (is_tracked || verdict() != Some(true)) {
                 listing.files.extend(entry.metadata().ok().map(|file| (bytes.into(), Stamp::of(&file))));
             } else {
-                listing.survey.leftovers.push(path);
+                listing.survey.ignored.push(path);
             }
         }
         let inner = below.into_par_iter().map(|(entry, path, is_ignored)| match entry.open_dir() {
             Ok(dir) => self.list(&dir, &path, ignores.clone(), is_ignored),
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                let survey = Survey {
-                    omissions: vec![format!("{}/ cannot be read", path.display())],
-                    leftovers: vec![path],
-                    ..Survey::default()
-                };
-                Ok(Listing { files: Vec::new(), survey })
-            }
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(Listing::omitting(path, "cannot be read")),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
                 Ok(Listing::default())
             }
@@ -152,6 +161,7 @@ impl Walk<'_> {
             listing.survey.folders.extend(survey.folders);
             listing.survey.dependencies.extend(survey.dependencies);
             listing.survey.leftovers.extend(survey.leftovers);
+            listing.survey.ignored.extend(survey.ignored);
             listing.survey.omissions.extend(survey.omissions);
         }
         if listing.files.is_empty() && listing.survey.dependencies.is_empty() && folder != Path::new("") {
@@ -200,7 +210,7 @@ impl Hasher<'_> {
             (_, Err(error)) => return Err(error).context(|| format!("cannot read {}", path.display())),
         };
         let (leaf, is_settled) = (Leaf { path: bytes.into(), mode, id }, stamp.is_settled_at(self.started_ms));
-        Ok(Hashed::File(Known { leaf, stamp, is_settled, is_pointer: pointer.is_some() }))
+        Ok(Hashed::File(Known { leaf, stamp, is_settled, is_stand_in: pointer.is_some() }))
     }
 
     /// The small object that git stores for a large file which the user has not modified.

@@ -1,11 +1,12 @@
 //! The state of one workspace on disk. Everything here blocks.
 
-use super::folder::{Folder, PathSet};
+use super::folder::{Folder, Survey};
+use super::ignores::Overrides;
 use super::pool::Lease;
 use super::watch::Watcher;
-use super::{Merged, OnConflict, Project, Role, dependencies, mirror};
+use super::{Merged, OnConflict, Project, Role, dependencies, mirror, write};
 use crate::process::Layout;
-use crate::protocol::{Result, TreeId};
+use crate::protocol::{Change, Result, TreeId, text};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,8 +18,7 @@ pub struct Site {
     subdir: PathBuf,
     /// The latest snapshot.
     tree: TreeId,
-    /// What counts even where an ignore rule matches.
-    tracked: PathSet,
+    overrides: Overrides,
     lease: Option<Lease>,
     /// Absent until the files are needed, and in place.
     folder: Option<Folder>,
@@ -29,7 +29,7 @@ pub struct Site {
     touched: Option<Arc<Notify>>,
     watcher: Option<Watcher>,
     /// Those of a folder that has been given back.
-    omissions: Vec<String>,
+    omissions: Vec<(PathBuf, &'static str)>,
     reported: HashSet<String>,
 }
 
@@ -40,7 +40,7 @@ impl Site {
             role,
             subdir,
             tree: TreeId(String::new()),
-            tracked: PathSet::default(),
+            overrides: Overrides::default(),
             lease: None,
             folder: None,
             is_equipped: false,
@@ -62,11 +62,11 @@ impl Site {
     pub fn snapshot(&mut self) -> Result<TreeId> {
         if let Role::InPlace(_) = self.role {
             if self.lease.is_none() {
-                self.tracked = self.project.objects()?.paths(&self.tree)?;
+                self.overrides.tracked = self.project.objects()?.paths(&self.tree)?;
             }
-            self.tree = self.project.snapshot_with(&self.tracked)?;
+            self.tree = self.project.snapshot_with(&self.overrides)?;
         } else if let Some(folder) = &mut self.folder {
-            self.tree = folder.scan(&self.project.rules(self.tracked.clone()))?;
+            self.tree = folder.scan(&self.project.rules(self.overrides.clone()))?;
         }
         self.watch();
         Ok(self.tree.clone())
@@ -76,31 +76,45 @@ impl Site {
         let mut omissions = self.project.survey().omissions;
         omissions.extend(self.folder.iter().flat_map(|folder| folder.survey.omissions.clone()));
         omissions.append(&mut self.omissions);
-        omissions.retain(|omission| self.reported.insert(omission.clone()));
-        omissions
+        let sentences =
+            omissions.into_iter().map(|(path, why)| format!("{} {why}", text::headline(&path.to_string_lossy(), 120)));
+        sentences.filter(|sentence| self.reported.insert(sentence.clone())).collect()
     }
 
     pub fn merge(&mut self, ancestor: &TreeId, theirs: &TreeId, on_conflict: OnConflict) -> Result<Merged> {
         let objects = self.project.objects()?;
         if let Role::InPlace(_) = self.role {
-            let merged = self.project.land(ancestor, theirs, &self.tracked, on_conflict, |_| Ok(()))?;
+            let merged = self.project.land(ancestor, theirs, &self.overrides, on_conflict, |_| Ok(()))?;
             self.tree = merged.tree.clone();
-            self.tracked = objects.paths(&self.tree)?;
+            self.overrides.tracked = objects.paths(&self.tree)?;
             return Ok(merged);
         }
         let merged = objects.merge(ancestor, &self.snapshot()?, theirs, on_conflict)?;
         if merged.tree != self.tree {
             if let Some(folder) = &mut self.folder {
                 folder.write(&merged.tree)?;
-                self.tracked = folder.paths();
+                self.overrides.tracked = folder.paths();
             }
             self.tree = merged.tree.clone();
         }
         Ok(merged)
     }
 
+    /// Puts back the files of `tree` that have changed. New files stay.
+    pub fn restore(&mut self, tree: &TreeId) -> Result<()> {
+        let (now, objects) = (self.snapshot()?, self.project.objects()?);
+        let changed = objects.changed_paths(&now, tree)?;
+        let altered = changed.iter().filter(|path| self.overrides.tracked.contains(path));
+        let altered: Vec<_> = altered.map(|path| String::from_utf8_lossy(path).into()).collect();
+        if let Some(folder) = self.folder.as_mut().filter(|_| !altered.is_empty()) {
+            self.tree = objects.select(&Change { base: now, head: tree.clone() }, &altered)?;
+            folder.write(&self.tree)?;
+        }
+        Ok(())
+    }
+
     pub fn adopt(&mut self, path: &Path) {
-        self.tracked.extend([path.as_os_str().as_encoded_bytes().to_vec()]);
+        self.overrides.tracked.extend([path.as_os_str().as_encoded_bytes().to_vec()]);
     }
 
     /// Takes a folder from the pool and makes it hold the tree, rewriting only the files that differ.
@@ -109,15 +123,27 @@ impl Site {
             return Ok(self.project.layout(lease, self.role, &self.subdir));
         }
         let lease = Lease::take(&self.project, self.role)?;
-        self.tracked = self.project.objects()?.paths(&self.tree)?;
-        if !matches!(self.role, Role::InPlace(_)) {
-            let mut folder = Folder::workspace(&self.project, &lease);
-            folder.scan(&self.project.rules(self.tracked.clone()))?;
+        self.overrides.tracked = self.project.objects()?.paths(&self.tree)?;
+        if let Role::InPlace(_) = self.role {
+            // If the agent rewrites .gitignore, the user's ignored files must not become its additions, which undo removes.
+            let Survey { ignored, dependencies, .. } = self.project.fresh_survey()?;
+            self.overrides.ignored = ignored
+                .into_iter()
+                .chain(dependencies)
+                .map(|path| path.into_os_string().into_encoded_bytes())
+                .collect();
+        } else {
+            let (mut folder, rules) =
+                (Folder::workspace(&self.project, &lease), self.project.rules(self.overrides.clone()));
+            if folder.scan(&rules).is_err() {
+                // What is in a pooled folder has been saved, and must not spoil it for everyone after.
+                write::remove(&folder.path)?;
+                std::fs::create_dir(&folder.path)?;
+                folder.scan(&rules)?;
+            }
             if !lease.was_ours {
                 folder.clear_leftovers()?;
-            }
-            if !lease.was_ours && self.role != Role::Checks {
-                dependencies::discard_altered(&lease, &folder)?;
+                dependencies::discard_altered(&self.project, &lease, &folder)?;
             }
             folder.write(&self.tree)?;
             folder.dir()?.create_dir_all(Path::new(".").join(&self.subdir))?;
@@ -148,7 +174,7 @@ impl Site {
     }
 
     pub fn uses_cargo(&self) -> bool {
-        self.tracked.iter().any(|path| path.ends_with(b"Cargo.toml"))
+        self.overrides.tracked.iter().any(|path| path.ends_with(b"Cargo.toml"))
     }
 
     pub fn set_watching(&mut self, touched: Option<Arc<Notify>>) {
@@ -167,7 +193,7 @@ impl Site {
 
     pub fn reclaim(&mut self) -> Result<()> {
         if let Some(lease) = Lease::reclaim(&self.project, self.role)? {
-            self.tracked = self.project.objects()?.paths(&self.tree)?;
+            self.overrides.tracked = self.project.objects()?.paths(&self.tree)?;
             self.folder = Some(Folder::workspace(&self.project, &lease));
             self.lease = Some(lease);
         }

@@ -1,7 +1,7 @@
 //! Makes a folder hold another tree, touching only the files that differ.
 
 use super::Objects;
-use super::folder::{Folder, Known, Owner, Stamp, as_path};
+use super::folder::{Folder, Known, Owner, Stamp, Survey, as_path};
 use super::objects::{EXECUTABLE, LINK, Leaf};
 use crate::protocol::{Context, Error, Result, TreeId, now_ms};
 use cap_std::fs::{Dir, MetadataExt, OpenOptions, OpenOptionsExt};
@@ -59,7 +59,7 @@ impl Folder {
             leaf: leaf.clone(),
             stamp,
             is_settled: stamp.is_settled_at(ended_ms),
-            is_pointer: false,
+            is_stand_in: false,
         };
         files.extend(written.into_iter().zip(stamps).map(known));
         files.sort_by(|a, b| a.leaf.path.cmp(&b.leaf.path));
@@ -76,8 +76,13 @@ impl Folder {
         let files =
             self.manifest.files.iter().filter(|file| file.stamp.mode & 0o200 == 0).map(|file| as_path(&file.leaf.path));
         self.survey.folders.iter().map(PathBuf::as_path).chain(files).for_each(|path| unlock(&root, path));
-        self.survey.omissions.clear();
-        std::mem::take(&mut self.survey.leftovers).iter().try_for_each(|path| remove(&self.path.join(path)))
+        let Survey { leftovers, ignored, omissions, .. } = &mut self.survey;
+        if !omissions.is_empty() {
+            self.manifest.files.retain(|file| !file.is_stand_in);
+            self.manifest.tree = None;
+        }
+        let mut paths = leftovers.drain(..).chain(ignored.drain(..)).chain(omissions.drain(..).map(|(path, _)| path));
+        paths.try_for_each(|path| remove(&self.path.join(path)))
     }
 
     /// The user's file may be replaced only if the snapshot holds exactly what is there.
@@ -86,7 +91,7 @@ impl Folder {
         let present = root.symlink_metadata(path).ok().filter(|file| !file.is_dir()).map(|file| Stamp::of(&file));
         let is_moving_here = || self.manifest.files.iter().any(|known| Some(known.stamp) == present);
         let why = match self.find(bytes) {
-            Some(known) if known.is_pointer => "is kept by a git filter such as LFS, so undo could not restore it",
+            Some(known) if known.is_stand_in => "is kept by a git filter such as LFS, so undo could not restore it",
             Some(known) if Some(known.stamp) != present => "was changed just now",
             // Where names ignore case, a file that is being renamed already answers to its new name.
             None if present.is_some() && !is_moving_here() => {
@@ -111,7 +116,8 @@ impl Folder {
     fn write_file(&self, root: &Dir, objects: &Objects, leaf: &Leaf) -> Result<Stamp> {
         let (path, database) = (as_path(&leaf.path), objects.0.odb()?);
         let blob = database.read(git2::Oid::from_bytes(&leaf.id)?)?;
-        match create(root, path, leaf.mode, blob.data()) {
+        let mask = if self.manifest.confidential.contains(&leaf.id) { 0o700 } else { 0o777 };
+        match create(root, path, leaf.mode, mask, blob.data()) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 self.replace(root, path, leaf.mode, blob.data())?
             }
@@ -130,7 +136,9 @@ impl Folder {
         }
         let draft = path.with_file_name(format!(".muster-{:016x}", fastrand::u64(..)));
         let swap = || {
-            if let Some(file) = create(root, &draft, mode, content)?.filter(|_| old.is_file()) {
+            if let Some(file) = create(root, &draft, mode, if old.is_file() { 0o700 } else { 0o777 }, content)?
+                .filter(|_| old.is_file())
+            {
                 let permissions = match (mode == EXECUTABLE, old.mode() & 0o100 != 0) {
                     (true, false) => old.mode() | (old.mode() & 0o444) >> 2,
                     (false, true) => old.mode() & !0o111,
@@ -156,12 +164,13 @@ fn unlock(root: &Dir, path: &Path) {
 }
 
 /// Fails if the path exists. Returns the open file, unless it is a link.
-fn create(root: &Dir, path: &Path, mode: u32, content: &[u8]) -> std::io::Result<Option<std::fs::File>> {
+fn create(root: &Dir, path: &Path, mode: u32, mask: u32, content: &[u8]) -> std::io::Result<Option<std::fs::File>> {
     if mode == LINK {
         return root.symlink_contents(as_path(content), path).map(|()| None);
     }
     let permissions = if mode == EXECUTABLE { 0o777 } else { 0o666 };
-    let mut file = root.open_with(path, OpenOptions::new().write(true).create_new(true).mode(permissions))?.into_std();
+    let mut file =
+        root.open_with(path, OpenOptions::new().write(true).create_new(true).mode(permissions & mask))?.into_std();
     file.write_all(content).inspect_err(|_| drop(root.remove_file(path)))?;
     Ok(Some(file))
 }

@@ -61,6 +61,7 @@ impl App {
     pub fn placeholder(&self) -> String {
         match self.task() {
             _ if self.approvals.is_replying() => "Your answer".into(),
+            _ if self.focus != Focus::Composer => String::new(),
             None => "Describe a task".into(),
             Some(task) if task.is_shell() => format!("A command line for task {}", task.id),
             Some(task) if task.state.is_live() => format!("Steer task {}", task.id),
