@@ -189,7 +189,9 @@ fn setup() -> Result<Setup> {
 
 /// Starts an engine for `work`, and shuts it down afterwards, which saves every workspace.
 fn with_engine<T>(setup: Setup, work: impl AsyncFnOnce(&crate::protocol::Client) -> Result<T>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    // The engine only passes messages, and more workers would spend their time waking each other.
+    // Disk and git work have threads of their own, and so does the screen.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let result = runtime.block_on(async {
         let client = crate::engine::start(setup);
         let result = work(&client).await;

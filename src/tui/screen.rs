@@ -65,9 +65,9 @@ impl Screen {
         } else if let Some(rows) = frame.scrolling {
             self.scroll(rows)?;
         }
-        let mut changes = self.shown.diff_iter(&self.next).peekable();
-        if changes.peek().is_some() {
-            CrosstermBackend::new(&mut self.bytes).draw(changes)?;
+        let changes = changes(&self.shown, &self.next);
+        if !changes.is_empty() {
+            CrosstermBackend::new(&mut self.bytes).draw(changes.into_iter())?;
         }
         if self.bytes.len() == preamble && frame.caret == self.caret {
             return Ok(());
@@ -104,6 +104,25 @@ impl Screen {
         old[(rows.len() - shift) * width..].fill(Cell::EMPTY);
         write!(self.bytes, "\x1b[{};{}r\x1b[{shift}S\x1b[r", rows.start + 1, rows.end)
     }
+}
+
+/// The cells that differ, and short gaps between them, which take fewer bytes to write than to jump over.
+fn changes<'a>(shown: &Buffer, next: &'a Buffer) -> Vec<(u16, u16, &'a Cell)> {
+    const JUMP: u16 = 6;
+    let mut cells: Vec<(u16, u16, &Cell)> = Vec::new();
+    for (x, y, cell) in shown.diff_iter(next) {
+        if let Some(&(last, _, before)) =
+            cells.last().filter(|(last, row, _)| *row == y && x > *last && x - last <= JUMP)
+        {
+            let is_plain =
+                |gap: &Cell| gap.symbol().is_ascii() && [before, cell].iter().any(|side| side.style() == gap.style());
+            if (last..x).all(|x| is_plain(&next[(x, y)])) {
+                cells.extend((last + 1..x).map(|x| (x, y, &next[(x, y)])));
+            }
+        }
+        cells.push((x, y, cell));
+    }
+    cells
 }
 
 impl Drop for Screen {
