@@ -255,3 +255,18 @@ fn in_place_the_users_ignored_files_never_become_the_agents() {
     assert_eq!(files(&report), ["modified .gitignore", "added empty/new"]);
     world.sh("muster task undo 1; test -e .env -a -e data/rows");
 }
+
+#[test]
+fn a_headless_result_must_pass_on_the_checkout_as_it_has_become() {
+    for (edit, code) in [("harmless", 0), ("clashes", 2)] {
+        let (world, gate) = (World::new(&[]), Gate::default());
+        world.model.script("go", [vec![write("a", "")], vec![gate.wait(), text("Done.")]]);
+        let child = world.spawn(&["run", "go", "--json", "--check", "t=ls; test ! -e clashes"]);
+        world.model.await_request("go", 2);
+        world.put(edit, "");
+        gate.open();
+        let report = Output::of(child).exits(code).json();
+        assert_has(&report["verification"]["checks"][0]["details"], edit);
+        assert_eq!((files(&report), world.has("a")), (vec!["added a".into()], code == 0));
+    }
+}

@@ -177,7 +177,7 @@ fn a_failure_keeps_the_prompt_and_says_what_to_do() {
 
 #[test]
 fn at_80_by_24_the_panes_are_tabs_and_no_size_is_fatal() {
-    let world = World::new(&[(".muster.toml", "checks.t = 'echo the-reason; false'")]);
+    let world = World::new(&[(".muster.toml", "checks.t = 'echo start; seq 99; echo the-$0-reason; false'")]);
     world.configure("repairs = 0");
     world.model.script(
         "go",
@@ -191,7 +191,9 @@ fn at_80_by_24_the_panes_are_tabs_and_no_size_is_fatal() {
     terminal.press("\t\t");
     ["A a␛[2J.txt", "+ 한국어 ␛]0;x␇<U+202E>␍"].iter().for_each(|part| terminal.sees(part));
     terminal.press("\t");
-    terminal.sees("the-reason");
+    terminal.sees("the-bash-reason");
+    terminal.press("g");
+    terminal.sees("   start ");
     terminal.press("a");
     for (columns, rows) in [(2, 2), (20, 6), (21, 9), (33, 7), (300, 80), (80, 24)] {
         terminal.resize(columns, rows);

@@ -1,7 +1,9 @@
 //! When the checks run, and what follows from their verdict.
 
 use super::Live;
-use crate::protocol::{Change, CheckSpec, CheckState, Error, Result, State, Task, Tone, Verification, When, text};
+use crate::protocol::{
+    Change, CheckSpec, CheckState, Error, Result, State, Task, Tone, Verdict, Verification, When, text,
+};
 use crate::verify::{self, Run};
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
@@ -9,6 +11,8 @@ use tokio_util::sync::CancellationToken;
 #[derive(Clone, Copy, PartialEq)]
 enum Afterwards {
     Repair,
+    /// An accept waits for the result.
+    Land,
     Nothing,
 }
 
@@ -95,7 +99,7 @@ impl Live {
                 *check = done;
             }
         }
-        self.start_checks(remaining, change.clone(), Afterwards::Nothing)?;
+        self.start_checks(remaining, change.clone(), Afterwards::Land)?;
         self.until(|activity| activity.checks == 0).await;
         let failed = unproven(self.task());
         match failed.is_empty() {
@@ -164,6 +168,10 @@ impl Live {
             let verification = run.execute(plan, show).await;
             show(&verification);
             drop(turns);
+            if verification.verdict() == Some(Verdict::Verified) && !cancel.is_cancelled() {
+                // If this fails, the accept says that the checkout is not the tree that was verified.
+                live.recheck_on_moved_checkout(afterwards).await.ok();
+            }
             if afterwards == Afterwards::Repair {
                 // The turn that started these checks may still be winding up, and the next has a verdict of its own.
                 cancel.run_until_cancelled(live.until(|activity| activity.turns == 0)).await;
@@ -173,6 +181,27 @@ impl Live {
             }
             drop(busy);
         });
+        Ok(())
+    }
+
+    /// A result that will be applied with nobody looking must pass on the checkout as it has become.
+    async fn recheck_on_moved_checkout(self: &Arc<Self>, afterwards: Afterwards) -> Result<()> {
+        const MOST_RECHECKS: u32 = 2;
+        if self.engine.is_attended() || self.control().rechecks >= MOST_RECHECKS {
+            return Ok(());
+        }
+        self.until(|activity| activity.turns == 0).await;
+        let task = self.task();
+        let will_apply = task.options.applies_itself && task.state == State::Idle && task.has_pending_change();
+        if !will_apply || afterwards == Afterwards::Land {
+            return Ok(());
+        }
+        self.sync_if_isolated_root(&CancellationToken::new()).await?;
+        if self.task().current_verification().is_none() {
+            self.control().rechecks += 1;
+            self.notify(Tone::Info, "Your checkout changed meanwhile, so the checks run again with that included.")?;
+            self.check_if_due(afterwards).await?;
+        }
         Ok(())
     }
 

@@ -40,6 +40,8 @@ pub struct Control {
     /// Counts runs of the checks, so that a cancelled one cannot overwrite its successor.
     pub check_runs: u64,
     pub repairs_made: u32,
+    /// How often the checks ran again because the checkout had moved.
+    pub rechecks: u32,
     pub delegated: usize,
     /// Sub-agents that this agent has yet to hear about.
     pub children: BTreeMap<TaskId, News>,

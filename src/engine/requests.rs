@@ -111,7 +111,7 @@ impl Live {
             self.hear_from_children().await?;
             let is_fresh = std::mem::take(&mut self.control().is_fresh);
             if !is_fresh && !self.task().queued.is_empty() {
-                self.sync_before_message(&turn).await?;
+                self.sync_if_isolated_root(&turn).await?;
             }
             if reply.is_closed() {
                 return Ok(Vec::new());

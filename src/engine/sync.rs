@@ -16,7 +16,7 @@ enum Synced {
 }
 
 impl Live {
-    pub(super) async fn sync_before_message(&self, turn: &CancellationToken) -> Result<()> {
+    pub(super) async fn sync_if_isolated_root(&self, turn: &CancellationToken) -> Result<()> {
         if self.parent.is_none() && !self.task().options.in_place {
             self.sync(turn).await?;
         }

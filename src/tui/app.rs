@@ -55,7 +55,8 @@ pub struct App {
     drafts: BTreeMap<Option<TaskId>, String>,
     pub last_stray_key: Option<std::time::Instant>,
     pub diff: DiffView,
-    pub verify_top: usize,
+    /// How many rows the Verify pane is scrolled up from its end.
+    pub verify_back: usize,
     pub approvals: Approvals,
     pub overlay: Option<Overlay>,
     /// Stays until the next key.
@@ -90,7 +91,7 @@ impl App {
             drafts: BTreeMap::new(),
             last_stray_key: None,
             diff: DiffView::default(),
-            verify_top: 0,
+            verify_back: 0,
             approvals: Approvals::default(),
             overlay: None,
             toast: None,
@@ -188,7 +189,7 @@ impl App {
             self.end_reply();
             self.drafts.insert(std::mem::replace(&mut self.selected, task), self.composer.take());
             self.composer.insert(&self.drafts.remove(&task).unwrap_or_default());
-            (self.diff, self.verify_top) = (DiffView::default(), 0);
+            (self.diff, self.verify_back) = (DiffView::default(), 0);
         }
     }
 

@@ -256,7 +256,7 @@ impl App {
                 self.select(ids.get(there).or(ids.last()).copied());
             }
             (Focus::Pane, Pane::Diff) => self.diff.scroll(rows),
-            (Focus::Pane, Pane::Verify) => self.verify_top = self.verify_top.saturating_add_signed(rows),
+            (Focus::Pane, Pane::Verify) => self.verify_back = self.verify_back.saturating_add_signed(-rows),
             _ => self.transcript().into_iter().for_each(|transcript| transcript.scroll(rows)),
         }
     }

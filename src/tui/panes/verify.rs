@@ -26,14 +26,19 @@ impl App {
         };
         let inner = self.draw_box(area, buffer, &title, vec![note], self.emphasis(Pane::Verify));
         let (mut lines, height) = (self.verify_lines(inner.width.into()), usize::from(inner.height));
-        self.verify_top = self.verify_top.min(lines.len().saturating_sub(height));
-        // Until the user comes to read it, the list stays in view with the end of the output, where the failure is.
-        let listed = self.task().and_then(|task| task.verification.as_ref()).map_or(0, |run| run.checks.len());
-        if self.pane != Pane::Verify && lines.len() > height && listed + 1 < height {
-            lines.splice(listed..lines.len() + listed + 1 - height, [Line::styled("  …", self.theme.muted)]);
-            self.verify_top = 0;
+        // The list stays in view, and the output starts at its end, where the failure is.
+        let listed = self.task().and_then(Task::current_verification).map_or(0, |run| run.checks.len());
+        let (listed, hidden) = (if listed + 3 < height { listed } else { 0 }, lines.len().saturating_sub(height));
+        self.verify_back = self.verify_back.min(hidden);
+        if hidden > self.verify_back {
+            let above = hidden - self.verify_back + 1;
+            let end = (listed + above).min(lines.len());
+            lines.splice(
+                listed..end,
+                [Line::styled(format!("  ↑ {}", text::count(above, "more line")), self.theme.muted)],
+            );
         }
-        draw_lines(&lines[self.verify_top..], inner, buffer);
+        draw_lines(&lines, inner, buffer);
     }
 
     /// One row for each check, and then the output of those that failed or are running.
