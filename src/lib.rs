@@ -22,4 +22,4 @@ mod config;
 mod process;
 mod store;
 
-pub mod protocol;
+mod protocol;

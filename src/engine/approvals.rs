@@ -16,7 +16,7 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn waiting(&self) -> Vec<Approval> {
+    fn waiting(&self) -> Vec<Approval> {
         locked(&self.waiting).values().map(|(approval, _)| approval.clone()).collect()
     }
 }

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 
-/// Enough to bridge the moment between a query and the subscription that follows it.
+/// Enough to bridge the moment between the engine's start and a subscription, or a break in one.
 const KEPT: usize = 256;
 
 #[derive(Default)]
@@ -39,10 +39,6 @@ impl Bus {
             subscriber.send(event).ok();
         }
         bus.subscribers.push(subscriber);
-    }
-
-    pub fn sequence(&self) -> u64 {
-        locked(&self.0).sequence
     }
 }
 

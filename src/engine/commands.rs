@@ -2,9 +2,7 @@
 
 use super::{Engine, Live, locked};
 use crate::agent::Kind;
-use crate::protocol::{
-    Change, Command, Error, ErrorKind, Options, Overview, Reply, Result, Task, TaskId, When, now_ms, text,
-};
+use crate::protocol::{Command, Error, ErrorKind, Options, Overview, Reply, Result, Task, TaskId, When, now_ms, text};
 use crate::provider::Model;
 use crate::workspace::{Location, Objects, blocking};
 use crate::{process, tools};
@@ -60,9 +58,7 @@ impl Engine {
                 Reply::Patch(self.with_objects(task, move |objects| objects.patch(&change)).await?)
             }
             Command::Snapshots { task } => Reply::Snapshots(self.store.snapshots(task)?),
-            Command::Landed { task } => {
-                Reply::Landed(self.store.landings(task)?.pop().map(|landing| -> Change { landing.accepted }))
-            }
+            Command::Landed { task } => Reply::Landed(self.store.landings(task)?.pop().map(|landing| landing.accepted)),
         })
     }
 
@@ -86,20 +82,13 @@ impl Engine {
     }
 
     fn overview(&self, folder: &Path) -> Result<Overview> {
-        let (sequence, root) = (self.bus.sequence(), self.locate(folder)?.root);
+        let root = self.locate(folder)?.root;
         let (project, config) = (self.project(&root), self.rules(&root)?.config);
         let model = project.check_is_workable().and_then(|()| match Kind::named(&config.settings.agent)? {
             Kind::Own => Model::resolve(&config.settings, None).map(|model| model.name),
             Kind::Shell => Ok(config.settings.agent.clone()),
         });
-        Ok(Overview {
-            branch: project.branch(),
-            root,
-            model,
-            warnings: config.warnings,
-            approvals: self.approvals.waiting(),
-            sequence,
-        })
+        Ok(Overview { branch: project.branch(), model, warnings: config.warnings })
     }
 
     fn locate(&self, folder: &Path) -> Result<Location> {

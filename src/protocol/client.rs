@@ -118,14 +118,10 @@ pub enum Gate {
 /// A project, as a front end needs it on opening.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Overview {
-    pub root: PathBuf,
     pub branch: Option<String>,
     /// What a new task would use, or why none can start.
     pub model: Result<String>,
     pub warnings: Vec<String>,
-    pub approvals: Vec<Approval>,
-    /// Subscribe from here to miss nothing.
-    pub sequence: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

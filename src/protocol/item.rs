@@ -1,6 +1,6 @@
 //! The items of a transcript. A model's history is derived from them, so there is one record.
 
-use super::{ItemId, TaskId};
+use super::ItemId;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -155,7 +155,6 @@ pub const SHELL_CALL: &str = "shell";
 /// One page of a transcript, oldest first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Page {
-    pub task: TaskId,
     pub items: Vec<Item>,
     pub has_older: bool,
 }

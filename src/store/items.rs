@@ -31,7 +31,7 @@ impl Store {
         let has_older = items.len() > limit;
         items.truncate(limit);
         items.reverse();
-        Ok(Page { task, items, has_older })
+        Ok(Page { items, has_older })
     }
 
     pub fn preamble(&self, task: TaskId) -> Result<Option<Preamble>> {
