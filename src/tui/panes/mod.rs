@@ -17,7 +17,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Rect};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, BorderType, Widget};
+use ratatui::widgets::{Block, BorderType, Borders, Widget};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pane {
@@ -55,7 +55,9 @@ impl App {
             Emphasis::Focused => (theme.accent, theme.accent.bold(), "▸ "),
             Emphasis::Waiting => (theme.warning, theme.warning.bold(), "? "),
         };
-        Block::bordered().border_type(BorderType::Rounded).border_style(border).render(area, buffer);
+        // With nothing beside it a box needs no sides, which would only get into text that is selected with the mouse.
+        let sides = if area.width == self.size.width { Borders::TOP | Borders::BOTTOM } else { Borders::ALL };
+        Block::new().borders(sides).border_type(BorderType::Rounded).border_style(border).render(area, buffer);
         let inner = area.inner(Margin::new(2, 1));
         if inner.width > 4 {
             let padded = |spans: Vec<Span<'static>>| {
