@@ -53,15 +53,17 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
     let root = Location::of(Path::new("."), &paths)?.root;
     let file =
         |target: Target| -> PathBuf { if target.project { config::project_file(&root) } else { paths.config.clone() } };
-    let load = || -> Result<Value> {
+    let load = || -> Result<Config> {
         let config = Config::load(&paths, &root, &Trust::default())?;
         config.warnings.iter().for_each(say);
-        Ok(config.table.into())
+        Ok(config)
     };
     match arguments.action {
-        Action::List => load().map(|all| Printed::new(flatten("", &all), json!(all))),
+        Action::List => {
+            load().map(|config| Value::from(config.table)).map(|all| Printed::new(flatten("", &all), json!(all)))
+        }
         Action::Get { key } => {
-            let all = load()?;
+            let all = Value::from(load()?.table);
             let unset = || Error::new(format!("`{key}` is not set")).hint("`muster config list` shows what is.");
             let value =
                 config::key_path(&key)?.iter().try_fold(&all, |table, part| table.get(part)).ok_or_else(unset)?;
@@ -81,14 +83,14 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
                 _ => {}
             }
             config::set(&file, &key, &value)?;
-            // The provider may be the next thing to be set.
-            if let Some(config) = Config::load(&paths, &root, &Trust::default()).ok().filter(|_| key == "model") {
-                Model::resolve(&config.settings, Some(&value))
-                    .map_err(|error| say(format!("Set, but it will not work yet: {error}")))
-                    .ok();
+            // Loading shows at once if the project's file is not allowed to set this.
+            // An unknown model is no error, since its provider may be the next thing to be set.
+            if let Ok(config) = load()
+                && key == "model"
+                && let Err(error) = Model::resolve(&config.settings, Some(&value))
+            {
+                say(format!("Set, but it will not work yet: {error}"));
             }
-            // Shows at once if the project's file is not allowed to set this.
-            load().ok();
             Ok(Printed::new("", json!({"file": file, "key": key})))
         }
         Action::Reset { key: Some(key), target } => {

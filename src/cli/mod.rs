@@ -12,7 +12,7 @@ mod workstation;
 use crate::config::{Paths, Trust};
 use crate::engine::{Attendance, Setup, Watch};
 use crate::protocol::{Error, ErrorKind, Result, text};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use serde_json::{Value, json};
 use std::io::Write;
 use std::process::ExitCode;
@@ -104,10 +104,11 @@ pub fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|argument| argument == crate::process::helper::ARGUMENT) {
         return crate::process::helper::main().map_or_else(|error| print(Err(error), Format::Text), |()| 0).into();
     }
-    if let Some(error) = std::env::args_os().nth(1).and_then(|word| mistaken_command(word.to_str()?)) {
+    let parser = Arguments::command();
+    if let Some(error) = std::env::args_os().nth(1).and_then(|word| mistaken_command(&parser, word.to_str()?)) {
         return print(Err(error), Format::Text).into();
     }
-    let arguments = match Arguments::try_parse() {
+    let arguments = match parser.try_get_matches().and_then(|matches| Arguments::from_arg_matches(&matches)) {
         Ok(arguments) => arguments,
         Err(error) => {
             error.print().ok();
@@ -125,8 +126,7 @@ pub fn main() -> ExitCode {
 }
 
 /// A first word that is no command is a prompt, so a slip would become a paid call.
-fn mistaken_command(word: &str) -> Option<Error> {
-    const COMMANDS: [&str; 6] = ["run", "task", "session", "config", "trust", "paths"];
+fn mistaken_command(parser: &clap::Command, word: &str) -> Option<Error> {
     const RESERVED: [&str; 12] = [
         "acp",
         "attach",
@@ -141,7 +141,8 @@ fn mistaken_command(word: &str) -> Option<Error> {
         "schedule",
         "serve",
     ];
-    let advice = match COMMANDS.into_iter().find(|command| strsim::damerau_levenshtein(command, word) == 1) {
+    let mut commands = parser.get_subcommands().flat_map(clap::Command::get_name_and_visible_aliases);
+    let advice = match commands.find(|command| strsim::damerau_levenshtein(command, word) == 1) {
         Some(command) => format!("Did you mean `{command}`?"),
         None => RESERVED.contains(&word).then(|| "See `muster --help`.".to_owned())?,
     };

@@ -4,7 +4,8 @@ use super::Live;
 use super::delegation::News;
 use super::sync::moved_branch;
 use crate::protocol::{Change, Decided, Error, Gate, Result, Selection, Tone, TreeId, Verdict, text};
-use crate::workspace::{OnConflict, blocking};
+use crate::workspace::{Merged, OnConflict, blocking};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 impl Live {
@@ -49,8 +50,8 @@ impl Live {
                 )
                 .transpose()?;
             let hint = format!("Run /sync in `muster --resume {id}`, and the agent resolves it.");
-            refuse_overlap(&merged.as_ref().map_err(Error::clone)?.conflicts, "accepted", &hint)?;
-            Ok(merged?.tree)
+            let Merged { tree, conflicts } = merged?;
+            refuse_overlap(&conflicts, "accepted", &hint).map(|()| tree)
         };
         let landed = blocking(land).await?;
         self.move_to(Change { base: step.head.clone(), head: before.head }).await?;
@@ -82,7 +83,7 @@ impl Live {
     async fn accept_into_parent(&self, selection: Selection) -> Result<Decided> {
         let task = self.task();
         self.check_is_at_rest("accept it")?;
-        if task.merged.as_ref() == Some(&selection.seen.head) || !selection.paths.is_empty() {
+        if task.is_merged() || !selection.paths.is_empty() {
             return Err(Error::new("a sub-agent's change lands with its parent's")
                 .hint(format!("Accept task {}.", self.root().id)));
         }
@@ -173,7 +174,9 @@ impl Live {
         let tree = if paths.is_empty() {
             change.head
         } else {
-            self.with_objects(move |objects| objects.select(&change, &paths)).await?
+            let named: HashSet<String> = paths.into_iter().collect();
+            let is_named = move |path: &[u8]| named.contains(&*String::from_utf8_lossy(path));
+            self.with_objects(move |objects| objects.select(&change, is_named)).await?
         };
         if tree == base { Err(Error::new(nothing)) } else { Ok(tree) }
     }

@@ -108,7 +108,7 @@ commands! {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Gate {
-    /// The checks that wait for an accept must pass, and the checkout must be on the task's branch.
+    /// Needs the task's branch, no conflict markers, and a pass from the checks that wait for an accept.
     Careful,
     /// The user has seen the verdict, and wants the change all the same.
     SkipChecks,

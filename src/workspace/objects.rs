@@ -125,13 +125,14 @@ impl Objects {
         self.store(ObjectType::Tree, &bytes)
     }
 
-    /// `change.base`, with the named files as they are in `change.head`.
-    pub fn select(&self, change: &Change, paths: &[String]) -> Result<TreeId> {
-        let named: std::collections::HashSet<&str> = paths.iter().map(String::as_str).collect();
-        let is_named = |leaf: &&Leaf| named.contains(&*String::from_utf8_lossy(&leaf.path));
+    /// `change.base`, with the chosen files as they are in `change.head`.
+    pub fn select(&self, change: &Change, is_chosen: impl Fn(&[u8]) -> bool) -> Result<TreeId> {
         let (base, head) = (self.leaves(&change.base)?, self.leaves(&change.head)?);
-        let mut leaves: Vec<_> =
-            base.iter().filter(|leaf| !is_named(leaf)).chain(head.iter().filter(is_named)).collect();
+        let mut leaves: Vec<_> = base
+            .iter()
+            .filter(|leaf| !is_chosen(&leaf.path))
+            .chain(head.iter().filter(|leaf| is_chosen(&leaf.path)))
+            .collect();
         leaves.sort_by(|a, b| a.path.cmp(&b.path));
         let all: PathSet = leaves.iter().map(|leaf| leaf.path.to_vec()).collect();
         if let Some(leaf) = leaves.iter().find(|leaf| all.has_below(&leaf.path)) {

@@ -1,6 +1,6 @@
 //! One checkout, and what Muster keeps for it: the object store and the pool.
 
-use super::folder::{Folder, Survey, as_path};
+use super::folder::{Folder, PathSet, Survey, as_path};
 use super::ignores::{self, Overrides, Rules};
 use super::pool::Lease;
 use super::repository::Repository;
@@ -95,13 +95,13 @@ impl Project {
         let changed = objects.changed_paths(base, &now)?;
         let present = if changed.is_empty() { Default::default() } else { objects.paths(&now)? };
         let is_there = |path: &[u8]| self.root.join(as_path(path)).symlink_metadata().is_ok_and(|file| !file.is_dir());
-        let hidden = changed.iter().filter(|path| !present.contains(path) && is_there(path));
-        let hidden: Vec<_> = hidden.map(|path| String::from_utf8_lossy(path).into()).collect();
-        if hidden.is_empty() {
-            Ok(now)
-        } else {
-            Ok(objects.select(&Change { base: now.clone(), head: base.clone() }, &hidden).unwrap_or(now))
+        let hidden: PathSet = changed.into_iter().filter(|path| !present.contains(path) && is_there(path)).collect();
+        if hidden.iter().next().is_none() {
+            return Ok(now);
         }
+        Ok(objects
+            .select(&Change { base: now.clone(), head: base.clone() }, |path| hidden.contains(path))
+            .unwrap_or(now))
     }
 
     /// Whether git ignores this path of the checkout, or it is git's own.

@@ -103,11 +103,9 @@ impl Site {
     /// Puts back the files of `tree` that have changed. New files stay.
     pub fn restore(&mut self, tree: &TreeId) -> Result<()> {
         let (now, objects) = (self.snapshot()?, self.project.objects()?);
-        let changed = objects.changed_paths(&now, tree)?;
-        let altered = changed.iter().filter(|path| self.overrides.tracked.contains(path));
-        let altered: Vec<_> = altered.map(|path| String::from_utf8_lossy(path).into()).collect();
-        if let Some(folder) = self.folder.as_mut().filter(|_| !altered.is_empty()) {
-            self.tree = objects.select(&Change { base: now, head: tree.clone() }, &altered)?;
+        if let Some(folder) = self.folder.as_mut().filter(|_| now != *tree) {
+            let tracked = &self.overrides.tracked;
+            self.tree = objects.select(&Change { base: now, head: tree.clone() }, |path| tracked.contains(path))?;
             folder.write(&self.tree)?;
         }
         Ok(())
