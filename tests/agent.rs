@@ -52,7 +52,7 @@ fn the_tools_on_offer_can_be_narrowed() {
         tools.iter().map(|tool| tool["function"]["name"].clone()).collect()
     };
     world.run([], &["--tools"]).exits(0);
-    assert_eq!(offered(), ["read", "write", "edit", "bash", "grep", "glob", "delegate", "job", "todo", "ask"]);
+    assert_eq!(offered(), ["read", "write", "edit", "bash", "grep", "glob", "delegate", "job", "todo", "ask", "use"]);
     let results = world.results(
         vec![bash("true"), call("delegate", json!({"task": "true", "agent": "shell"}))],
         &["--tools=read,delegate"],

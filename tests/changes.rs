@@ -39,7 +39,7 @@ fn g2_accept_and_undo_merge_with_the_users_edits_or_do_nothing() {
     assert_eq!(world.fingerprint(), before);
 
     world.put("a.txt", LINES.replace('8', "eight"));
-    assert_has(world.muster(&["task", "accept", "1"]).exits(0).stderr, "have not run on the result");
+    assert_has(world.muster(&["task", "accept", "1"]).exits(0).stdout, "The result was checked first: verified");
     assert_eq!(world.read("a.txt"), "one\n2\n3\n4\n5\n6\n7\neight\n");
     world.sh("sed -i s/4/four/ a.txt; echo edited > new.txt");
     assert_has(world.muster(&["task", "undo", "1"]).exits(1).stderr, "overlaps other edits in new.txt");

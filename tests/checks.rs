@@ -184,9 +184,9 @@ fn a_check_that_waits_for_the_accept_must_pass_first() {
     let mut terminal = world.open(&["go"]);
     terminal.sees("● unverified");
     terminal.confirm("/accept", "slow has yet to run");
-    terminal.sees("nothing was accepted, since slow did not pass");
+    terminal.sees("Failed: slow failed (new)");
     assert!(!world.has("bad"));
-    terminal.confirm("/accept", "accept anyway");
+    terminal.press("\t\r");
     terminal.sees("Accepted 1 file");
     assert_eq!(world.shell("rm bad", &[]).exits(0).json()["verdict"], "verified");
 }
@@ -241,6 +241,6 @@ fn a_partial_accept_is_checked_as_it_would_land() {
         (".muster.toml", "checks.same = { command = 'cmp a b', when = 'accept' }"),
     ]);
     world.prints("echo 2 | tee a b");
-    assert_has(world.muster(&["task", "accept", "1", "a"]).exits(1).stderr, "same did not pass");
+    assert_has(world.muster(&["task", "accept", "1", "a"]).exits(2).stderr, "same failed");
     world.muster(&["task", "accept", "1"]).exits(0);
 }

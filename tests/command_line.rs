@@ -14,12 +14,12 @@ fn the_report_has_the_contracts_form() {
     assert_eq!(report["tree"].take(), world.sh("git add -A; git write-tree").trim());
     assert!(report["verification"]["checks"][0]["durationMs"].take().is_u64());
     let check = json!({"name": "test", "command": "echo fine", "status": "passed", "pass": true, "exitCode": 0, "durationMs": null,
-        "base": null, "tests": null, "details": "fine"});
+        "base": "pass", "tests": null, "failures": [], "flaky": false, "details": "fine"});
     let evidence = json!({"provider": "mock", "selectedModel": "mock", "inputTokens": 200, "outputTokens": 40, "totalTokens": 240,
         "cachedTokens": 0, "costUsd": 0.0012, "costBasis": "estimated"});
     let expected = json!({"task": "1", "sessionOk": true, "verdict": "verified", "applied": true, "tree": null, "filesChanged": 1,
         "additions": 2, "deletions": 1, "files": [{"path": "a.txt", "status": "modified", "additions": 2, "deletions": 1}],
-        "verification": {"ok": true, "checks": [check]}, "flags": [], "denials": [], "sandbox": levels()[0],
+        "verification": {"ok": true, "checks": [check]}, "flags": [], "outputs": [], "agent": "muster", "denials": [], "sandbox": levels()[0],
         "modelEvidence": evidence, "answer": "Changed.", "error": null});
     assert_eq!(report, expected);
     assert_eq!(world.home.join("muster/muster.db").metadata().unwrap().permissions().mode() & 0o077, 0);

@@ -151,7 +151,7 @@ fn the_users_cargo_cache_is_lent_and_cannot_be_altered() {
 
 #[test]
 fn fetching_dependencies_is_one_approval_for_the_project() {
-    let world = World::new(&[("src/lib.rs", ""), (".gitignore", "Cargo.lock\n")]);
+    let world = World::new(&[("src/lib.rs", "#[test] fn t() {}"), (".gitignore", "Cargo.lock\n")]);
     world.sh("cargo new -q --lib ../dep; cd ../dep; git add -A; git commit -qm dep");
     let dependency = format!("dep = {{ git = 'file://{}/dep' }}", world.outside.display());
     world.put(

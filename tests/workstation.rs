@@ -257,7 +257,7 @@ fn words_typed_into_a_pane_decide_nothing() {
     let mut terminal = world.open(&["go"]);
     terminal.sees("● unverified");
     terminal.rests();
-    for words in ["too clever", "also a", "rather"] {
+    for words in ["too wordy", "also a", "rather", "Try again", "Please Commit"] {
         terminal.press(REVIEW);
         terminal.sees("[Diff");
         terminal.say(words);

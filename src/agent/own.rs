@@ -36,8 +36,9 @@ impl Own {
     async fn work(&self, bench: &Arc<Bench>) -> Result<()> {
         let task = &bench.task;
         let tools = || tools::specs(|name| self.tools.iter().any(|offered| offered == name));
-        let preamble =
-            task.preamble(|| Preamble { system: prompt::system(&bench.workspace, self.rank), tools: tools() }).await?;
+        let preamble = task
+            .preamble(|| Preamble { system: prompt::system(&bench.workspace, self.rank, &self.tools), tools: tools() })
+            .await?;
         let mut history = task.history().await?;
         let mut ruts = Ruts::default();
         loop {

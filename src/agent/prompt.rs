@@ -1,16 +1,16 @@
 //! Writes the system prompt. It is made once for a conversation, and then frozen.
 
 use super::Rank;
-use crate::tools::instructions;
+use crate::tools::{door, instructions};
 use crate::workspace::{Role, Workspace};
 
 const TEMPLATE: &str = include_str!("system.md");
-const ISOLATED: &str = "You work in a private copy of the project. The user gets your change when they accept it, so do not commit or push unless asked.";
+const ISOLATED: &str = "You work in a private copy of the project. The user gets your change when they accept it. Commit or push only when asked.";
 const IN_PLACE: &str = "You work directly in the user's checkout. Git's own files are read-only.";
 const SUB_AGENT: &str = "Another agent gave you this task, in a private copy of its files. Others may be changing other parts, so keep to \
                          yours, and leave failures that are not yours alone. Your last message is all that it will hear from you.";
 
-pub fn system(workspace: &Workspace, rank: Rank) -> String {
+pub fn system(workspace: &Workspace, rank: Rank, tools: &[String]) -> String {
     let setting = match (rank, workspace.role) {
         (Rank::Sub, _) => SUB_AGENT,
         (Rank::Root, Role::InPlace(_)) => IN_PLACE,
@@ -22,5 +22,14 @@ pub fn system(workspace: &Workspace, rank: Rank) -> String {
         .replace("{system}", std::env::consts::OS)
         .replace("{date}", &jiff::ZonedDateTime::now().date().to_string())
         .replace("{folder}", root.join(&workspace.subdir).to_string_lossy().trim_end_matches('/'));
-    format!("{}{}", prompt.trim_end(), instructions::down_to(&workspace.project, root, &workspace.subdir, |_| true))
+    let further = if tools.iter().any(|tool| tool == "use") {
+        format!("\n\nFurther tools, through `use`:{}", door::listing())
+    } else {
+        String::new()
+    };
+    format!(
+        "{}{further}{}",
+        prompt.trim_end(),
+        instructions::down_to(&workspace.project, root, &workspace.subdir, |_| true)
+    )
 }

@@ -1,8 +1,11 @@
 //! Parses arguments, wires the parts together, and prints. Stdout carries only the result.
 
+mod choice;
+mod clean;
 mod config;
 mod paths;
 mod progress;
+mod project;
 mod report;
 mod run;
 mod task;
@@ -34,9 +37,13 @@ struct Arguments {
 enum Command {
     /// Run one task without a screen
     Run(Reporting<run::Arguments>),
-    /// List, inspect, resume, accept, reject or undo tasks
+    /// List, inspect, resume, review, land or undo tasks
     #[command(visible_alias = "session")]
     Task(Reporting<task::Arguments>),
+    /// Show the project card: what this project's workspaces need
+    Project(Reporting<project::Arguments>),
+    /// Free the disk that idle workspaces take
+    Clean(Reporting<clean::Arguments>),
     /// Read and change settings
     Config(Reporting<config::Arguments>),
     /// Let this project's .muster.toml set more than checks and appearance
@@ -87,6 +94,7 @@ const USAGE: u8 = 64;
 fn exit_code(error: &Error) -> u8 {
     match error.kind {
         ErrorKind::Other => 1,
+        ErrorKind::Checks => VERIFICATION_FAILED,
         ErrorKind::Agent => 3,
         ErrorKind::Usage => USAGE,
         ErrorKind::NoSuchTask => 66,
@@ -119,6 +127,8 @@ pub fn main() -> ExitCode {
         None => print(workstation::open(arguments.workstation), Format::Text),
         Some(Command::Run(command)) => command.finish(|arguments| Ok(run::run(arguments))),
         Some(Command::Task(command)) => command.finish(task::run),
+        Some(Command::Project(command)) => command.finish(project::run),
+        Some(Command::Clean(command)) => command.finish(clean::run),
         Some(Command::Config(command)) => command.finish(config::run),
         Some(Command::Trust(command)) => command.finish(trust::run),
         Some(Command::Paths(command)) => command.finish(paths::run),

@@ -2,13 +2,15 @@
 
 use super::say;
 use crate::protocol::{
-    CallState, Check, CheckState, Client, Detail, Entry, Event, FileDiff, Item, ItemId, State, Task, TaskId, text,
+    CallState, Check, CheckState, Client, Detail, Entry, Event, FileDiff, Item, ItemId, State, Task, TaskId,
+    Verification, text,
 };
 use std::collections::{BTreeMap, HashMap};
 
 pub struct Progress {
     client: Client,
-    root: TaskId,
+    /// More than one in a race.
+    roots: Vec<TaskId>,
     is_watching: bool,
     tasks: HashMap<TaskId, Task>,
     /// Text waits until something follows it, since the root's last is the answer and goes to stdout.
@@ -18,9 +20,9 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(client: Client, root: TaskId, is_watching: bool) -> Self {
+    pub fn new(client: Client, roots: Vec<TaskId>, is_watching: bool) -> Self {
         let (tasks, held, announced, files) = Default::default();
-        Self { client, root, is_watching, tasks, held, announced, files }
+        Self { client, roots, is_watching, tasks, held, announced, files }
     }
 
     pub async fn show(&mut self, event: Event) {
@@ -29,7 +31,8 @@ impl Progress {
             Event::Removed { task, item } => drop(self.held.remove(&(task, item))),
             // The engine also reports on tasks that it recovered at its start.
             Event::Task { task }
-                if task.id == self.root || task.parent.is_some_and(|parent| self.tasks.contains_key(&parent)) =>
+                if self.roots.contains(&task.id)
+                    || task.parent.is_some_and(|parent| self.tasks.contains_key(&parent)) =>
             {
                 self.task(*task).await
             }
@@ -38,14 +41,14 @@ impl Progress {
     }
 
     pub fn finish(mut self) {
-        let sub_agents: Vec<_> = self.tasks.keys().copied().filter(|id| *id != self.root).collect();
+        let sub_agents: Vec<_> = self.tasks.keys().copied().filter(|id| self.roots != [*id]).collect();
         sub_agents.into_iter().for_each(|id| self.release(id));
     }
 
     fn item(&mut self, task: TaskId, item: Item) {
         let line = match &item.entry {
             Entry::Text { text } => return drop(self.held.insert((task, item.id), text.clone())),
-            Entry::User { .. } if task == self.root => return,
+            Entry::User { .. } if self.roots.contains(&task) => return,
             Entry::Thinking { .. } => return,
             Entry::Call(call) => match &call.state {
                 CallState::Running { .. } if !self.announced.contains(&item.id) => {
@@ -76,20 +79,32 @@ impl Progress {
                 let wait = text::duration((at_ms - crate::protocol::now_ms()).max(0) as u64);
                 self.say(task.id, &format!("{reason}; trying again in {wait}"));
             }
-            state if task.id != self.root && before.state.is_live() && !state.is_live() => self.release(task.id),
+            state if self.roots != [task.id] && before.state.is_live() && !state.is_live() => self.release(task.id),
             _ => {}
         }
-        let earlier =
-            |index: usize| before.verification.as_ref().and_then(|run| run.checks.get(index)).map(|check| &check.state);
-        for (index, check) in task.verification.iter().flat_map(|run| run.checks.iter().enumerate()) {
-            if earlier(index) != Some(&check.state) && !matches!(check.state, CheckState::Queued | CheckState::Deferred)
-            {
-                self.say(task.id, &describe_check(check));
+        for (was, run) in [(before.verification, &task.verification), (before.landing_checks, &task.landing_checks)] {
+            let Some(run) = run.as_ref().filter(|run| was.as_ref() != Some(run)) else { continue };
+            let (was, is_decided) = (was.unwrap_or_default(), run.verdict().is_some());
+            for (index, check) in run.checks.iter().enumerate() {
+                // A result is told once its comparison with the base is in.
+                let is_news = match check.state {
+                    CheckState::Running { .. } => {
+                        was.checks.get(index).is_none_or(|earlier| earlier.state != check.state)
+                    }
+                    CheckState::Queued | CheckState::Deferred => false,
+                    _ => is_decided && was.verdict().is_none(),
+                };
+                is_news.then(|| self.say(task.id, &describe_check(check)));
             }
+            let known = if was.verdict().is_some() { describe_evidence(&was) } else { Vec::new() };
+            describe_evidence(run)
+                .iter()
+                .filter(|line| is_decided && !known.contains(line))
+                .for_each(|line| self.say(task.id, line));
         }
         if let Some(change) = task
             .change
-            .filter(|change| self.is_watching && task.id == self.root && before.change.as_ref() != Some(change))
+            .filter(|change| self.is_watching && self.roots == [task.id] && before.change.as_ref() != Some(change))
         {
             let files = self.client.diff(task.id, change, Detail::Counts).await.unwrap_or_default();
             files.iter().filter(|file| !self.files.contains(file)).map(describe_file).for_each(say);
@@ -105,7 +120,7 @@ impl Progress {
     }
 
     fn say(&self, task: TaskId, text: &str) {
-        if task == self.root { say(text) } else { text.lines().for_each(|line| say(format!("[{task}] {line}"))) }
+        if self.roots == [task] { say(text) } else { text.lines().for_each(|line| say(format!("[{task}] {line}"))) }
     }
 }
 
@@ -126,12 +141,20 @@ pub fn describe(entry: &Entry) -> String {
 
 pub fn describe_check(check: &Check) -> String {
     let time = check.duration_ms.map(|millis| format!(" in {}", text::duration(millis))).unwrap_or_default();
-    let headline = format!("check {}: {}{time} ({})", check.spec.name, check.state.name(), check.spec.command);
-    if check.has_failed() {
-        format!("{headline}\n{}", text::abridge(check.details().trim(), 3000)).trim().into()
-    } else {
-        headline
+    let headline = format!("check {}: {}{time} ({})", check.spec.name, check.result(), check.spec.command);
+    let failures: String =
+        check.tests.iter().flat_map(|tests| &tests.failures).take(20).map(|failure| format!("\n  {failure}")).collect();
+    match check.has_failed() {
+        true if check.is_already_failing() && !failures.is_empty() => format!("{headline}{failures}"),
+        true => format!("{headline}{failures}\n{}", text::abridge(check.details().trim(), 3000)).trim().into(),
+        false => headline,
     }
+}
+
+/// The flags, and what the new tests do on the old code.
+pub fn describe_evidence(run: &Verification) -> Vec<String> {
+    let bite = run.bite.iter().flat_map(|bite| bite.findings()).map(|(_, finding)| finding);
+    run.all_flags().map(|flag| format!("flag: {flag}")).chain(bite).collect()
 }
 
 pub fn describe_file(file: &FileDiff) -> String {

@@ -6,10 +6,12 @@ use super::{Printed, say, setup, with_engine};
 use crate::config::Trust;
 use crate::engine::{Setup, Watch};
 use crate::protocol::{
-    CheckSpec, Client, Context, Error, ErrorKind, Gate, Money, Options, Result, Selection, State, TaskId, Verdict,
+    self, CheckSpec, Client, Context, Error, ErrorKind, Gate, Landing, Money, Options, Result, Selection, State, Task,
+    TaskId, Verdict,
 };
 use crate::tools::Rule;
 use crate::workspace::Location;
+use futures_util::future::try_join_all;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
@@ -42,10 +44,10 @@ pub struct Arguments {
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Flags {
-    #[arg(long, value_name = "NAME", help = AGENT_HELP)]
-    agent: Option<String>,
-    #[arg(long, value_name = "PROVIDER/MODEL", help = MODEL_HELP)]
-    model: Option<String>,
+    #[arg(long, value_name = "NAME", help = format!("{AGENT_HELP}; repeated, the agents race"))]
+    agent: Vec<String>,
+    #[arg(long, value_name = "PROVIDER/MODEL", help = format!("{MODEL_HELP}; repeated, the models race"))]
+    model: Vec<String>,
     /// A check to run in place of the configured and detected ones; repeatable
     #[arg(long, value_name = "NAME=COMMAND", value_parser = check)]
     check: Vec<CheckSpec>,
@@ -58,7 +60,7 @@ pub struct Flags {
     /// Apply this verdict too, and exit 0 for it; repeatable
     #[arg(long, value_name = "VERDICT", value_parser = ["verified", "unverified", "suspect", "no-regressions", "failed"])]
     accept: Vec<String>,
-    /// Allow without asking: network, fetch, a tool's name, or TOOL(GLOB); repeatable
+    /// Allow without asking: network, fetch, commit, push, a tool's name, or TOOL(GLOB); repeatable
     #[arg(long, value_name = "RULE")]
     allow: Vec<Rule>,
     /// Make no call that could take the task and its sub-agents past this many dollars
@@ -101,15 +103,30 @@ pub fn run(arguments: Arguments) -> Printed {
     let run = || {
         let prompt = message(task)?;
         with_engine(flags.setup(&workdir)?, async |client| {
-            flags.follow(client, &workdir, async || Ok(client.start(workdir.clone(), prompt, options).await?.id)).await
+            let begin = async || match &flags.entrants(&options)[..] {
+                [_] => Ok(vec![client.start(workdir.clone(), prompt, options).await?]),
+                entrants => client.race(workdir.clone(), prompt, entrants.into()).await,
+            };
+            flags.follow(client, &workdir, begin).await
         })
     };
     run().unwrap_or_else(Report::of_error).print()
 }
 
-pub fn resume(id: TaskId, text: Option<String>, flags: Flags) -> Printed {
+pub enum Next {
+    CarryOn,
+    Message(String),
+    Resolve,
+}
+
+pub fn resume(id: TaskId, next: Next, flags: Flags) -> Printed {
     let run = || {
-        let text = text.map(message).transpose()?;
+        if flags.agent.len() > 1 || flags.model.len() > 1 {
+            return Err(Error::new("only `muster run` starts a race")
+                .hint("Name one agent and model.")
+                .kind(ErrorKind::Usage));
+        }
+        let next = if let Next::Message(given) = next { Next::Message(message(given)?) } else { next };
         let task = with_engine(setup()?, async |client| Ok(client.family(id).await?.remove(0)))?;
         if let Some(parent) = task.parent {
             return Err(Error::new(format!("task {id} is a sub-agent"))
@@ -118,11 +135,12 @@ pub fn resume(id: TaskId, text: Option<String>, flags: Flags) -> Printed {
         with_engine(flags.setup(&task.root)?, async |client| {
             let begin = async || {
                 client.configure(id, flags.onto(task.options.clone())).await?;
-                match text {
-                    Some(text) => client.send(id, text).await?,
-                    None => client.resume(id).await?,
+                match next {
+                    Next::Message(text) => client.send(id, text).await?,
+                    Next::CarryOn => client.resume(id).await?,
+                    Next::Resolve => client.resolve(id).await?,
                 }
-                Ok(id)
+                Ok(vec![task.clone()])
             };
             flags.follow(client, &task.root, begin).await
         })
@@ -141,14 +159,29 @@ fn message(given: String) -> Result<String> {
 impl Flags {
     fn onto(&self, options: Options) -> Options {
         Options {
-            agent: self.agent.clone().or(options.agent),
-            model: self.model.clone().or(options.model),
+            agent: self.agent.first().cloned().or(options.agent),
+            model: self.model.first().cloned().or(options.model),
             checks: if self.check.is_empty() { options.checks } else { self.check.clone() },
             repairs: self.repairs.or(options.repairs),
             ceiling: self.max_usd.map(Money::from_usd).or(options.ceiling),
             applies_itself: options.applies_itself && !self.review,
             ..options
         }
+    }
+
+    /// Each agent with each model. The shell agent has no model, so it enters once.
+    fn entrants(&self, options: &Options) -> Vec<Options> {
+        let or_default =
+            |names: &[String]| if names.is_empty() { vec![None] } else { names.iter().cloned().map(Some).collect() };
+        let enter = |agent: Option<String>| {
+            let models = or_default(&self.model).into_iter().take(if agent.as_deref() == Some("shell") {
+                1
+            } else {
+                usize::MAX
+            });
+            models.map(move |model| Options { agent: agent.clone(), model, ..options.clone() })
+        };
+        or_default(&self.agent).into_iter().flat_map(enter).collect()
     }
 
     fn setup(&self, folder: &Path) -> Result<Setup> {
@@ -163,27 +196,30 @@ impl Flags {
         Ok(Setup { trust, watch, allow: self.allow.clone(), no_sandbox: self.no_sandbox, ..setup })
     }
 
-    /// Prints the task's progress until it is over, then applies its result if the verdict allows.
+    /// Prints the tasks' progress until they are over, then applies the best result if its verdict allows.
     async fn follow(
         &self,
         client: &Client,
         folder: &Path,
-        begin: impl AsyncFnOnce() -> Result<TaskId>,
+        begin: impl AsyncFnOnce() -> Result<Vec<Task>>,
     ) -> Result<Report> {
         let mut signals =
             [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
         let mut events = client.subscribe(0);
-        let id = begin().await?;
+        let begun = begin().await?;
+        let ids: Vec<_> = begun.iter().map(|task| task.id).collect();
         // Finding the level takes a probe, which runs while the model answers.
         let level = client.sandbox(folder.into());
         client.overview(folder.into()).await.iter().flat_map(|overview| &overview.warnings).for_each(say);
 
-        let mut progress = Progress::new(client.clone(), id, self.watch || self.poll.is_some());
-        let (ended, deadline) =
-            (client.wait(id), tokio::time::sleep(self.timeout.map_or(Duration::MAX, Duration::from_secs_f64)));
+        let mut progress = Progress::new(client.clone(), ids.clone(), self.watch || self.poll.is_some());
+        let (ended, deadline) = (
+            try_join_all(ids.iter().map(|id| client.wait(*id))),
+            tokio::time::sleep(self.timeout.map_or(Duration::MAX, Duration::from_secs_f64)),
+        );
         tokio::pin!(ended, deadline);
         let mut cut_short = None;
-        let task = loop {
+        let tasks = loop {
             let [interrupt, terminate, hangup] = &mut signals;
             let why = tokio::select! {
                 biased;
@@ -195,35 +231,70 @@ impl Flags {
                     progress.show(event).await;
                     continue;
                 }
-                task = &mut ended => break task?,
+                tasks = &mut ended => break tasks?,
             };
-            if cut_short.replace(Error::agent(format!("task {id} was stopped: {why}"))).is_some() {
+            if cut_short.replace(why).is_some() {
                 std::process::exit(SECOND_INTERRUPT);
             }
-            drop(client.stop(id));
+            ids.iter().for_each(|id| drop(client.stop(*id)));
         };
         progress.finish();
 
-        let failure = cut_short.or(if let State::Failed(error) = &task.state { Some(error.clone()) } else { None });
-        let mut report = Report::of_task(client, task.clone(), failure).await?;
-        report.sandbox = level.await.ok();
-        report.is_acceptable = self.accept.iter().any(|verdict| verdict == report.verdict.name());
-        let is_due = report.verdict == Verdict::Verified || (report.verdict == Verdict::Unverified && task.is_shell());
-        let applies =
-            report.is_session_ok && !self.review && (report.is_acceptable || (is_due && task.options.applies_itself));
-        // In place the files have changed already. Accepting records that, so that it can be undone.
-        if let Some(seen) =
-            task.change.clone().filter(|_| task.has_pending_change() && (applies || task.options.in_place))
-        {
-            let gate = if report.is_acceptable { Gate::SkipChecks } else { Gate::Careful };
-            match client.accept(id, Selection { seen, paths: Vec::new() }, gate).await {
-                Ok(decided) => {
-                    decided.caveats.iter().for_each(say);
-                    report.is_applied = true;
-                }
-                Err(error) => report.error = Some(error.kind(ErrorKind::Other)),
-            }
+        let (mut ranked, mut reports, sandbox) = (Vec::from_iter(&tasks), Vec::new(), level.await.ok());
+        protocol::rank(&mut ranked);
+        // A result that may be applied goes before a better one that may not.
+        ranked.sort_by_key(|task| {
+            !(task.state == State::Idle
+                && task.verdict().is_some_and(|verdict| self.tolerated(task).contains(&verdict)))
+        });
+        for task in &ranked {
+            let stopped = cut_short.as_ref().map(|why| Error::agent(format!("task {} was stopped: {why}", task.id)));
+            let failure = stopped.or(if let State::Failed(error) = &task.state { Some(error.clone()) } else { None });
+            let mut report = Report::of_task(client, (*task).clone(), begun[0].landings, failure).await?;
+            report.sandbox = sandbox;
+            reports.push(report);
         }
+        let mut report = reports.remove(0);
+        report.candidates = reports;
+        self.apply(client, ranked[0], &mut report).await;
+        report.is_acceptable = self.accept.iter().any(|verdict| verdict == report.verdict.name());
         Ok(report)
+    }
+
+    /// The verdicts with which this run applies a task's result.
+    fn tolerated(&self, task: &Task) -> Vec<Verdict> {
+        let is_due = |verdict| {
+            task.options.applies_itself
+                && (verdict == Verdict::Verified || (verdict == Verdict::Unverified && task.is_shell()))
+        };
+        let is_tolerated = |verdict: &Verdict| {
+            !self.review && (is_due(*verdict) || self.accept.iter().any(|name| name == verdict.name()))
+        };
+        Verdict::ALL.into_iter().filter(is_tolerated).collect()
+    }
+
+    async fn apply(&self, client: &Client, task: &Task, report: &mut Report) {
+        let tolerated = self.tolerated(task);
+        // In place the files have changed already. Accepting records that, so that it can be undone.
+        let applies = (report.is_session_ok && tolerated.contains(&report.verdict)) || task.options.in_place;
+        let Some(seen) = task.change.clone().filter(|_| task.has_pending_change() && applies) else { return };
+        let landed = match client.accept(task.id, Selection::all(seen), Gate::Checked(tolerated)).await {
+            Ok(Landing::Held(run)) => {
+                say(format!(
+                    "Your checkout has changed meanwhile, and with that the result is {}: {}.",
+                    run.headline(),
+                    run.shortfall()
+                ));
+                return report.hold(*run);
+            }
+            other => other.and_then(|landing| landing.or_error(task.id)),
+        };
+        match landed {
+            Ok(decided) => {
+                decided.caveats.iter().for_each(say);
+                report.is_applied = true;
+            }
+            Err(error) => report.error = Some(error.kind(ErrorKind::Other)),
+        }
     }
 }

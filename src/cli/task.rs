@@ -1,14 +1,16 @@
 //! `muster task`
 
-use super::progress::{describe, describe_check, describe_file};
-use super::report::{self, files_json, model_json, verification_json};
+use super::choice::Choice;
+use super::progress::{describe, describe_check, describe_evidence, describe_file};
+use super::report::{self, files_json, flags_json, model_json, verification_json};
 use super::{Printed, run, say, setup, with_engine};
 use crate::protocol::{
-    Client, Decided, Detail, Entry, Error, Gate, Result, Selection, State, Task, TaskId, final_answer, text,
+    Client, Decided, Delivery, Detail, Entry, Error, Gate, Item, Result, Selection, State, Task, TaskId, final_answer,
+    text,
 };
 use serde_json::{Value, json};
 use std::io::IsTerminal;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -16,6 +18,8 @@ pub struct Arguments {
     #[command(subcommand)]
     action: Action,
 }
+
+const ANYWAY_HELP: &str = "Land without checking the result, and despite conflict markers or another branch";
 
 #[derive(clap::Subcommand)]
 enum Action {
@@ -34,6 +38,9 @@ enum Action {
         id: i64,
         /// A new message; `-` reads it from stdin
         message: Option<String>,
+        /// Have the agent resolve its conflicts with your checkout
+        #[arg(long, conflicts_with = "message")]
+        resolve: bool,
         #[command(flatten)]
         flags: Box<run::Flags>,
     },
@@ -48,30 +55,65 @@ enum Action {
     Accept {
         #[command(flatten)]
         choice: Choice,
-        /// Land despite the checks that wait for an accept, conflict markers or another branch
-        #[arg(long)]
+        #[arg(long, help = ANYWAY_HELP)]
         anyway: bool,
     },
+    /// Accept the pending change, and commit it with what was accepted before
+    Commit {
+        #[command(flatten)]
+        choice: Choice,
+        /// The commit message; by default the task's title
+        #[arg(long, short)]
+        message: Option<String>,
+        /// Make a new branch that keeps the agent's commits, and leave the checkout as it is
+        #[arg(long, value_name = "NAME")]
+        branch: Option<String>,
+        /// Push the branch afterwards
+        #[arg(long)]
+        push: bool,
+        /// Commit only what is accepted already
+        #[arg(long, conflicts_with = "paths")]
+        accepted: bool,
+        #[arg(long, help = ANYWAY_HELP)]
+        anyway: bool,
+    },
+    /// Put the pending change into the checkout at once, unchecked; accept keeps it, and undo takes it back
+    Try(Choice),
     /// Drop the pending change; a snapshot keeps it
     Reject(Choice),
-    /// Take the last accept back out of the checkout
+    /// Take the last landing, or what is on trial, back out of the checkout
     Undo { id: i64 },
-}
-
-#[derive(clap::Args)]
-#[group(skip)]
-struct Choice {
-    id: i64,
-    /// Only these files or folders, named as in the diff or from here
-    paths: Vec<String>,
-    /// Refuse unless the task's tree is this one, which you reviewed
-    #[arg(long, value_name = "HASH")]
-    tree: Option<String>,
+    /// Have another agent review the pending change
+    Review {
+        id: i64,
+        /// The reviewer; by default the task's own model
+        #[arg(long, value_name = "PROVIDER/MODEL")]
+        model: Option<String>,
+    },
+    /// Take files and conversation back to before a turn; `task show` numbers them
+    Rewind { id: i64, turn: usize },
+    /// Copy the task, as it is or as it was before a turn
+    Fork { id: i64, turn: Option<usize> },
+    /// Copy out the ignored files that the task made
+    Outputs {
+        id: i64,
+        /// Only these
+        paths: Vec<String>,
+        /// Into this folder, not the checkout
+        #[arg(long, value_name = "DIR")]
+        to: Option<PathBuf>,
+    },
+    /// Install in the checkout what the task's landed lock files call for
+    Install { id: i64 },
 }
 
 pub fn run(arguments: Arguments) -> Result<Printed> {
     let action = match arguments.action {
-        Action::Resume { id, message, flags } => return Ok(run::resume(TaskId(id), message, *flags)),
+        Action::Resume { id, message, resolve, flags } => {
+            let next =
+                if resolve { run::Next::Resolve } else { message.map_or(run::Next::CarryOn, run::Next::Message) };
+            return Ok(run::resume(TaskId(id), next, *flags));
+        }
         action => action,
     };
     with_engine(setup()?, async |client| match action {
@@ -81,14 +123,38 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
         Action::Show { id } => show(client, TaskId(id)).await,
         Action::Diff { id, snapshot } => diff(client, TaskId(id), snapshot).await,
         Action::Accept { choice, anyway } => {
-            let (id, gate) = (TaskId(choice.id), if anyway { Gate::Anyway } else { Gate::Careful });
-            let outcome = client.accept(id, select(client, choice).await?, gate).await?;
-            Ok(decided(id, outcome))
+            let (task, selection) = choice.select(client).await?;
+            let gate = gate(&task, Some(&selection), anyway);
+            Ok(decided(task.id, client.accept(task.id, selection, gate).await?.or_error(task.id)?))
+        }
+        Action::Commit { choice, message, branch, push, accepted, anyway } => {
+            let (task, selection) = choice.select_if_pending(client).await?;
+            let gate = gate(&task, selection.as_ref(), anyway);
+            let landing =
+                client.deliver(task.id, selection.filter(|_| !accepted), Delivery { message, branch, push }, gate);
+            Ok(decided(task.id, landing.await?.or_error(task.id)?))
+        }
+        Action::Try(choice) => {
+            let (task, selection) = choice.select(client).await?;
+            Ok(decided(task.id, client.try_out(task.id, selection).await?.or_error(task.id)?))
         }
         Action::Reject(choice) => {
-            let id = TaskId(choice.id);
-            Ok(decided(id, client.reject(id, select(client, choice).await?).await?))
+            Ok(decided(choice.id(), client.reject(choice.id(), choice.select(client).await?.1).await?))
         }
+        Action::Review { id, model } => review(client, TaskId(id), model).await,
+        Action::Rewind { id, turn } => {
+            let kept = client.rewind(TaskId(id), turn).await?.id;
+            let summary = format!("Rewound task {id} to before turn {turn}. Task {kept} keeps what came after.");
+            Ok(Printed::new(summary, json!({"task": id.to_string(), "kept": kept.to_string()})))
+        }
+        Action::Fork { id, turn } => {
+            let fork = client.fork(TaskId(id), turn).await?;
+            Ok(Printed::new(format!("Task {} is a fork of task {id}.", fork.id), summary(&fork)))
+        }
+        Action::Outputs { id, paths, to } => {
+            Ok(said(TaskId(id), client.copy_out(TaskId(id), paths, to.map(std::path::absolute).transpose()?).await?))
+        }
+        Action::Install { id } => Ok(said(TaskId(id), client.install(TaskId(id)).await?)),
         Action::Undo { id } => Ok(decided(TaskId(id), client.undo(TaskId(id)).await?)),
         Action::Resume { .. } => unreachable!("handled above, since it starts an engine with flags of its own"),
     })
@@ -101,6 +167,8 @@ fn list(tasks: &[Task], with_project: bool) -> Printed {
     let row = |task: &Task| {
         let change = match (task.parent, task.has_pending_change(), task.landings) {
             (Some(parent), ..) => format!("part of {parent}"),
+            _ if task.trial.is_some() => "on trial".into(),
+            _ if task.shipped_to().is_some() => "on a branch".into(),
             (_, true, _) => format!("pending +{} −{}", task.stat.additions, task.stat.deletions),
             (_, _, 0) => "-".into(),
             _ => "accepted".into(),
@@ -108,7 +176,7 @@ fn list(tasks: &[Task], with_project: bool) -> Printed {
         let verdict = task.verdict().map_or("-", |verdict| verdict.name());
         let project = if with_project { format!("{}  ", task.root.display()) } else { String::new() };
         format!(
-            "{:>4}  {}  {:<11}  {verdict:<10}  {change:<18}  {project}{}\n",
+            "{:>4}  {}  {:<11}  {verdict:<14}  {change:<18}  {project}{}\n",
             task.id,
             local_time(task.created_ms),
             task.state.name(),
@@ -132,6 +200,8 @@ fn summary(task: &Task) -> Value {
         "verdict": task.verdict(),
         "pending": task.has_pending_change(),
         "landings": task.landings,
+        "onTrial": task.trial.is_some(),
+        "race": task.race.map(|race| race.to_string()),
         "base": task.change.as_ref().map(|change| &change.base),
         "tree": task.change.as_ref().map(|change| &change.head),
         "filesChanged": task.stat.files,
@@ -148,7 +218,10 @@ async fn show(client: &Client, id: TaskId) -> Result<Printed> {
 
     let branch = task.branch.as_ref().map(|branch| format!(" on {branch}")).unwrap_or_default();
     let mut lines = vec![format!("Task {id}: {}, in {}{branch}\n", task.state.name(), task.root.display())];
-    lines.extend(items.iter().map(|item| describe(&item.entry)));
+    let turns = client.turns(id).await?;
+    let number =
+        |item: &Item| turns.iter().find(|turn| turn.item == item.id).map(|turn| format!("[turn {}] ", turn.number));
+    lines.extend(items.iter().map(|item| format!("{}{}", number(item).unwrap_or_default(), describe(&item.entry))));
     lines.extend(
         task.queued.iter().map(|text| format!("{} [not delivered yet]", describe(&Entry::User { text: text.clone() }))),
     );
@@ -160,8 +233,12 @@ async fn show(client: &Client, id: TaskId) -> Result<Printed> {
     lines.extend(files.iter().map(describe_file));
     if let Some(run) = task.current_verification() {
         lines.extend(run.checks.iter().map(describe_check));
-        lines.extend(run.verdict().map(|verdict| format!("Tree {}: {}", run.tree.short(), verdict.name())));
+        lines.extend(describe_evidence(run));
+        lines.push(format!("Tree {}: {}", run.tree.short(), run.headline()));
     }
+    lines.extend(
+        (!task.outputs.is_empty()).then(|| format!("Ignored files that it made: {}", text::some_of(&task.outputs))),
+    );
     lines.extend(
         snapshots
             .iter()
@@ -171,6 +248,9 @@ async fn show(client: &Client, id: TaskId) -> Result<Printed> {
     let mut fields = summary(task);
     fields["files"] = files_json(&files);
     fields["verification"] = verification_json(task.current_verification());
+    fields["flags"] = flags_json(task.current_verification());
+    fields["outputs"] = json!(task.outputs);
+    fields["turns"] = turns.iter().map(|turn| json!({"turn": turn.number, "message": turn.message})).collect();
     fields["denials"] = json!(task.denials);
     fields["modelEvidence"] = json!(model_json(task));
     fields["answer"] = json!(final_answer(&items));
@@ -217,49 +297,35 @@ async fn diff(client: &Client, id: TaskId, snapshot: Option<i64>) -> Result<Prin
     Ok(if std::io::stdout().is_terminal() { printed } else { Printed { text: patch, ..printed } })
 }
 
-async fn select(client: &Client, choice: Choice) -> Result<Selection> {
-    let task = client.family(TaskId(choice.id)).await?.remove(0);
-    let nothing = || Error::new(format!("task {} has no pending change", task.id));
-    let seen = task.change.clone().filter(|_| task.has_pending_change()).ok_or_else(nothing)?;
-    if choice.tree.is_some_and(|tree| tree.is_empty() || !seen.head.0.starts_with(&tree)) {
-        return Err(Error::new(format!("the task's tree is now {}", seen.head.short())).hint("Review it again."));
-    }
-    let files =
-        if choice.paths.is_empty() { Vec::new() } else { client.diff(task.id, seen.clone(), Detail::Counts).await? };
-    let mut paths = Vec::new();
-    for given in &choice.paths {
-        let named: Vec<_> = files.iter().filter(|file| Path::new(&file.path).starts_with(given)).collect();
-        let named = if named.is_empty() {
-            files.iter().filter(|file| task.root.join(&file.path).starts_with(from_here(given))).collect()
-        } else {
-            named
-        };
-        if named.is_empty() {
-            let changed = text::some_of(&Vec::from_iter(files.iter().map(|file| &file.path)));
-            return Err(Error::new(format!("task {} has no pending change to {given}", task.id))
-                .hint(format!("It changes: {changed}")));
-        }
-        paths.extend(named.into_iter().flat_map(|file| file.paths()));
-    }
-    Ok(Selection { seen, paths })
+/// Whoever accepts the whole change knows its verdict. A part of it, or a moved checkout, is checked first.
+fn gate(task: &Task, selection: Option<&Selection>, anyway: bool) -> Gate {
+    let seen = task.verdict().filter(|_| selection.is_none_or(Selection::is_all));
+    if anyway { Gate::Anyway } else { Gate::knowing(seen) }
 }
 
-/// The file need not exist yet, so `..` is resolved by name.
-fn from_here(path: &str) -> PathBuf {
-    let step = |mut so_far: PathBuf, part: Component| {
-        if part == Component::ParentDir {
-            so_far.pop();
-        } else {
-            so_far.push(part);
-        }
-        so_far
-    };
-    Path::new(path).components().fold(std::env::current_dir().unwrap_or_default(), step)
+async fn review(client: &Client, id: TaskId, by: Option<String>) -> Result<Printed> {
+    let reviewer = client.wait(client.ask_reviewer(id, by).await?).await?;
+    if let State::Failed(error) = reviewer.state {
+        return Err(error);
+    }
+    let mut findings = client.review(id).await?.comments;
+    findings.retain(|finding| finding.reviewer == Some(reviewer.id));
+    let items = client.items(reviewer.id, None, 50).await?.items;
+    let answer = final_answer(&items).unwrap_or_default();
+    let findings = Vec::from_iter(findings.iter().map(|it| json!({"path": it.path, "line": it.line, "text": it.text})));
+    Ok(Printed::new(
+        answer,
+        json!({"task": id.to_string(), "reviewer": reviewer.id.to_string(), "findings": findings, "answer": answer}),
+    ))
 }
 
-fn decided(id: TaskId, Decided { stat, summary, caveats }: Decided) -> Printed {
+fn said(id: TaskId, summary: String) -> Printed {
+    Printed::new(&summary, json!({"task": id.to_string(), "summary": summary}))
+}
+
+fn decided(id: TaskId, Decided { stat, summary, caveats, commit }: Decided) -> Printed {
     caveats.iter().for_each(say);
-    let fields = json!({"task": id.to_string(), "filesChanged": stat.files, "additions": stat.additions, "deletions": stat.deletions});
+    let fields = json!({"task": id.to_string(), "filesChanged": stat.files, "additions": stat.additions, "deletions": stat.deletions, "commit": commit});
     Printed::new(summary, fields)
 }
 

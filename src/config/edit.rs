@@ -24,6 +24,27 @@ pub fn set(file: &Path, key: &str, value: &str) -> Result<()> {
     }
 }
 
+/// Puts a value into a list, or takes it out. A list that this empties goes too.
+pub fn set_member(file: &Path, key: &str, member: Value, is_in: bool) -> Result<()> {
+    rewrite(file, key, |table, name| {
+        let Some(list) = table.entry(name).or_insert(toml_edit::Array::new().into()).as_array_mut() else { return };
+        list.retain(|other| (other.as_str(), other.as_integer()) != (member.as_str(), member.as_integer()));
+        list.extend(is_in.then_some(member));
+        list.fmt();
+        list.is_empty().then(|| table.remove(name));
+    })
+}
+
+/// Makes the project card's file unless it is there, and returns where it is.
+pub fn start_card(paths: &Paths, root: &Path) -> Result<PathBuf> {
+    let file = paths.card(root);
+    Paths::create(&paths.project(root))?;
+    if !file.exists() {
+        std::fs::write(&file, include_str!("card.toml"))?;
+    }
+    Ok(file)
+}
+
 pub fn unset(file: &Path, key: &str) -> Result<()> {
     rewrite(file, key, |table, name| drop(table.remove(name)))
 }

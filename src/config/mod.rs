@@ -6,7 +6,7 @@ mod schema;
 mod secret;
 mod trust;
 
-pub use edit::{key_path, reset, set, unset};
+pub use edit::{key_path, reset, set, set_member, start_card, unset};
 pub use paths::Paths;
 pub use schema::*;
 pub use secret::api_key;
@@ -19,7 +19,7 @@ use toml::{Table, Value};
 const DEFAULTS: &str = include_str!("defaults.toml");
 /// What a project may set before it is trusted. Checks run in the sandbox, like the agent's commands.
 const HARMLESS: [&str; 3] = ["checks", "theme", "keymap"];
-const USER_ONLY: [&str; 1] = ["providers"];
+const USER_ONLY: [&str; 2] = ["providers", "disk_limit_gb"];
 
 /// The settings in force for one project.
 #[derive(Clone, Debug)]
@@ -35,8 +35,10 @@ impl Config {
     pub fn load(paths: &Paths, root: &Path, trust: &Trust) -> Result<Self> {
         let mut table: Table = DEFAULTS.parse()?;
         let mut warnings = Vec::new();
-        if let Some(text) = read(&paths.config)? {
-            overlay(&mut table, parse(&text, &paths.config)?);
+        for file in [paths.config.clone(), paths.card(root)] {
+            if let Some(text) = read(&file)? {
+                overlay(&mut table, parse(&text, &file)?);
+            }
         }
         let file = project_file(root);
         if let Some(text) = read(&file)? {
@@ -48,7 +50,10 @@ impl Config {
                     warnings.push(format!("Ignored in .muster.toml: {}. {why}", keys.join(", ")));
                 }
             };
-            withhold(&|key| USER_ONLY.contains(&key), "Endpoints, keys and prices belong in your own config.toml.");
+            withhold(
+                &|key| USER_ONLY.contains(&key),
+                "Endpoints, keys, prices and limits belong in your own config.toml.",
+            );
             if !trust.covers(paths, root, &text) {
                 withhold(&|key| !HARMLESS.contains(&key), "Read the file, then run `muster trust`.");
             }

@@ -45,6 +45,11 @@ impl Paths {
         self.projects().join(format!("{name}-{}", hex::encode(&digest[..8])))
     }
 
+    /// The user's own settings for one project.
+    pub fn card(&self, root: &Path) -> PathBuf {
+        self.project(root).join("card.toml")
+    }
+
     /// The folders that no agent may read or write.
     pub fn private(&self) -> Vec<PathBuf> {
         let folders = self.config.parent().into_iter().chain([self.state.as_path()]);

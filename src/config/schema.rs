@@ -14,10 +14,14 @@ pub struct Settings {
     pub theme: String,
     pub keymap: String,
     pub repairs: u32,
+    /// In seconds.
+    pub slow_check: f64,
+    pub disk_limit_gb: f64,
     pub providers: BTreeMap<String, ProviderTable>,
     /// Absent means "detect them"; an empty table means "none".
     checks: Option<BTreeMap<String, CheckEntry>>,
     pub sandbox: Openings,
+    pub workspace: WorkspaceTable,
     pub permissions: Permissions,
     pub delegation: Delegation,
 }
@@ -28,7 +32,7 @@ impl Settings {
             let plain = CheckSpec::new(name, &table.command);
             CheckSpec {
                 dir: Some("".into()),
-                when: table.when.unwrap_or(plain.when),
+                when: table.when,
                 timeout_s: table.timeout.map_or(plain.timeout_s, NonZeroU64::get),
                 lock: table.lock.clone(),
                 ..plain
@@ -85,6 +89,15 @@ pub enum Thinking {
     Budget,
     /// Leave it to the model.
     Unset,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WorkspaceTable {
+    /// Absent means "detect it"; empty means "none".
+    pub setup: Option<String>,
+    /// Ignored files to copy in, as patterns of an ignore file. Absent means `.env` files, for the checks alone.
+    pub copy: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

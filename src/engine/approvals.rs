@@ -93,7 +93,7 @@ impl Live {
     }
 
     /// Dropping the future withdraws the request.
-    async fn put_to_user(&self, request: Request) -> Option<Answer> {
+    pub(super) async fn put_to_user(&self, request: Request) -> Option<Answer> {
         let engine = &*self.engine;
         if !engine.is_attended() {
             return None;

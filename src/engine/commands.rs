@@ -2,9 +2,9 @@
 
 use super::{Engine, Live, locked};
 use crate::agent::Kind;
-use crate::protocol::{Command, Error, ErrorKind, Options, Overview, Reply, Result, Task, TaskId, When, now_ms, text};
+use crate::protocol::{Command, Error, ErrorKind, Event, Options, Overview, Reply, Result, Task, TaskId, now_ms, text};
 use crate::provider::Model;
-use crate::workspace::{Location, Objects, blocking};
+use crate::workspace::{Location, Objects};
 use crate::{process, tools};
 use std::path::Path;
 use std::sync::Arc;
@@ -13,6 +13,8 @@ impl Engine {
     pub(super) async fn execute(self: &Arc<Self>, command: Command) -> Result<Reply> {
         Ok(match command {
             Command::Start { folder, prompt, options } => Reply::Start(self.start(&folder, prompt, options)?),
+            Command::Race { folder, prompt, entrants } => Reply::Race(self.race(&folder, prompt, entrants)?),
+            Command::Pick { task } => Reply::Pick(self.own(task).await?.pick().await?),
             Command::Send { task, text } => Reply::Send(self.own(task).await?.send(text)?),
             Command::Resume { task } => Reply::Resume(self.own(task).await?.resume()?),
             Command::Configure { task, options } => Reply::Configure(self.own(task).await?.configure(options)?),
@@ -21,19 +23,50 @@ impl Engine {
                 Reply::Stop(())
             }
             Command::Wait { task } => Reply::Wait(self.own(task).await?.wait().await),
-            Command::Check { task } => Reply::Check(self.own(task).await?.check_on_request(When::Manual).await?),
+            Command::Check { task } => Reply::Check(self.own(task).await?.check_on_request().await?),
+            Command::Mend { task } => Reply::Mend(self.own(task).await?.mend()?),
+            Command::Resolve { task } => Reply::Resolve(self.own(task).await?.resolve().await?),
             Command::Sync { task } => Reply::Sync(self.own(task).await?.sync_on_request().await?),
             Command::Accept { task, selection, gate } => {
                 Reply::Accept(self.own(task).await?.accept(selection, gate).await?)
             }
+            Command::Deliver { task, selection, delivery, gate } => {
+                Reply::Deliver(self.own(task).await?.deliver(selection, delivery, gate).await?)
+            }
+            Command::TryOut { task, selection } => Reply::TryOut(self.own(task).await?.try_out(selection).await?),
+            Command::Install { task } => Reply::Install(self.own(task).await?.install().await?),
             Command::Reject { task, selection } => Reply::Reject(self.own(task).await?.reject(selection).await?),
             Command::Undo { task } => Reply::Undo(self.own(task).await?.undo().await?),
+            Command::Rewind { task, turn } => Reply::Rewind(self.own(task).await?.rewind(turn).await?),
+            Command::Fork { task, turn } => Reply::Fork(self.own(task).await?.fork(turn).await?),
+            Command::Mark { task, path, marks } => Reply::Mark(self.store.set_marks(task, &path, &marks)?),
+            Command::Comment { task, comment } => {
+                self.store.set_comment(task, &comment)?;
+                self.bus.publish(Event::Reviewed { task });
+                Reply::Comment(())
+            }
+            Command::FeedBack { task, rejected } => Reply::FeedBack(self.own(task).await?.feed_back(rejected).await?),
+            Command::AskReviewer { task, entrant } => {
+                Reply::AskReviewer(self.own(task).await?.ask_reviewer(entrant).await?)
+            }
+            Command::Visit { task } => Reply::Visit(self.own(task).await?.visit().await?),
+            Command::Leave { task } => Reply::Leave(self.own(task).await?.leave().await?),
+            Command::CopyOut { task, paths, folder } => {
+                Reply::CopyOut(self.own(task).await?.copy_out(paths, folder).await?)
+            }
+            Command::SaveCard { folder, needs } => Reply::SaveCard(self.save_card(&folder, needs)?),
+            Command::Tidy { folder, frees_all } => {
+                Reply::Tidy(self.tidy(if frees_all { 0 } else { self.disk_limit(&self.locate(&folder)?.root)? }).await?)
+            }
             Command::Close { task } => Reply::Close(self.close(task).await?),
             Command::Answer { approval, answer } => Reply::Answer(self.answer(approval, answer)?),
             Command::Shutdown {} => {
                 let roots: Vec<_> =
                     locked(&self.tasks).values().filter(|live| live.parent.is_none()).cloned().collect();
                 let released = futures_util::future::join_all(roots.iter().map(|root| self.release(root))).await;
+                if let Some(task) = roots.iter().map(|root| root.task()).find(|task| task.change.is_some()) {
+                    self.tidy_if_due(&task.root).await;
+                }
                 Reply::Shutdown(released.into_iter().collect::<Result<()>>()?)
             }
 
@@ -57,27 +90,41 @@ impl Engine {
             Command::Patch { task, change } => {
                 Reply::Patch(self.with_objects(task, move |objects| objects.patch(&change)).await?)
             }
+            Command::Text { task, tree, path } => {
+                Reply::Text(self.with_objects(task, move |objects| Ok(objects.text(&tree, path.as_ref()))).await?)
+            }
+            Command::Review { task } => Reply::Review(self.store.review(task)?),
+            Command::Turns { task } => Reply::Turns(self.store.turns(task)?),
+            Command::Card { folder } => Reply::Card(self.card(&folder).await?),
             Command::Snapshots { task } => Reply::Snapshots(self.store.snapshots(task)?),
             Command::Landed { task } => Reply::Landed(self.store.landings(task)?.pop().map(|landing| landing.accepted)),
         })
     }
 
     fn start(self: &Arc<Self>, folder: &Path, prompt: String, options: Options) -> Result<Task> {
+        let live = self.create_root(folder, prompt, options)?;
+        live.begin_turn();
+        Ok(live.task())
+    }
+
+    pub(super) fn create_root(self: &Arc<Self>, folder: &Path, prompt: String, options: Options) -> Result<Arc<Live>> {
         if prompt.trim().is_empty() {
             return Err(Error::new("the task is empty").hint("Say what to do.").kind(ErrorKind::Usage));
         }
         tools::check_names(options.tools.as_deref().unwrap_or_default())?;
         let Location { root, subdir } = self.locate(folder)?;
         let branch = self.project(&root).branch();
-        let live = self.create(Task { root, subdir, branch, options, ..new_task(prompt) }, None)?;
-        live.begin_turn();
-        Ok(live.task())
+        self.create(Task { root, subdir, branch, options, ..new_task(prompt) }, None)
     }
 
-    async fn close(self: &Arc<Self>, id: TaskId) -> Result<()> {
+    pub(super) async fn close(self: &Arc<Self>, id: TaskId) -> Result<()> {
         let live = self.own(id).await?;
         live.stop().await;
+        if live.task().trial.is_some() {
+            live.undo().await?;
+        }
         live.update(|task| task.closed = true)?;
+        live.look_for_clashes().await?;
         if live.parent.is_none() { self.release(&live).await } else { Ok(()) }
     }
 
@@ -88,10 +135,15 @@ impl Engine {
             Kind::Own => Model::resolve(&config.settings, None).map(|model| model.name),
             Kind::Shell => Ok(config.settings.agent.clone()),
         });
-        Ok(Overview { branch: project.branch(), model, warnings: config.warnings })
+        Ok(Overview {
+            branch: project.branch(),
+            model,
+            warnings: config.warnings,
+            has_seen_card: self.setup.paths.card(&root).exists(),
+        })
     }
 
-    fn locate(&self, folder: &Path) -> Result<Location> {
+    pub(super) fn locate(&self, folder: &Path) -> Result<Location> {
         Location::of(folder, &self.setup.paths)
     }
 
@@ -100,8 +152,7 @@ impl Engine {
         task: TaskId,
         read: impl FnOnce(&Objects) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let project = self.project(&self.task(task)?.root);
-        blocking(move || read(&project.objects()?)).await
+        self.project(&self.task(task)?.root).with_objects(read).await
     }
 }
 

@@ -72,7 +72,7 @@ impl Live {
     }
 
     pub(super) async fn child(&self, id: TaskId) -> Result<Arc<Live>> {
-        if self.engine.task(id).is_ok_and(|task| task.parent == Some(self.id)) {
+        if self.engine.task(id).is_ok_and(|task| task.parent == Some(self.id) && !task.options.reviews) {
             self.engine.own(id).await
         } else {
             Err(Error::new(format!("there is no job {id}")))
@@ -152,6 +152,7 @@ impl Live {
         }
         self.move_to(Change { base: before.base, head: merged.tree }).await?;
         child.update(|task| task.merged = Some(step.head.clone()))?;
+        child.look_for_clashes().await?;
         Ok(Outcome::ok(
             summary,
             format!("Task {id} finished. Merged into your files: {}.", self.files_of(&step).await?),
@@ -159,7 +160,7 @@ impl Live {
     }
 
     pub(super) fn tell_parent(&self, news: News) {
-        if let Some(parent) = &self.parent {
+        if let Some(parent) = self.parent.as_ref().filter(|_| !self.task().options.reviews) {
             parent.control().children.insert(self.id, news);
         }
     }
@@ -171,7 +172,7 @@ impl Live {
                 return parent.news.notify_one();
             }
             let before = parent.task().change;
-            if let Err(error) = parent.hear_from_children().await.and(parent.check_after_merge().await) {
+            if let Err(error) = parent.hear_from_children().await.and(parent.check_after_edit().await) {
                 parent.notify(Tone::Error, error.to_string()).ok();
             }
             if parent.task().change == before || parent.task().state != State::Idle {

@@ -1,89 +1,240 @@
-//! The user's three decisions about a change: accept, reject and undo.
+//! Accepting a change, or trying it out. What lands is what the user saw, and what was checked.
 
 use super::Live;
+use super::checkout::Written;
 use super::delegation::News;
 use super::sync::moved_branch;
-use crate::protocol::{Change, Decided, Error, Gate, Result, Selection, Tone, TreeId, Verdict, text};
-use crate::workspace::{Merged, OnConflict, blocking};
-use std::collections::HashSet;
+use crate::protocol::{
+    Change, Decided, Error, Gate, Landing, Result, Selection, Tone, TreeId, Verdict, Verification, text,
+};
+use crate::store::{Landed, Posting};
+use crate::workspace::{OnConflict, blocking};
 use std::sync::Arc;
 
+/// How often the checks run again for a checkout that moves while they do.
+const MOST_ROUNDS: usize = 3;
+
 impl Live {
-    /// What lands is what the user saw. Whatever the agent has done since stays pending.
-    pub(super) async fn accept(self: &Arc<Self>, selection: Selection, gate: Gate) -> Result<Decided> {
+    /// Whatever the agent has done since the user saw the change stays pending.
+    pub(super) async fn accept(self: &Arc<Self>, selection: Selection, gate: Gate) -> Result<Landing> {
         if self.parent.is_some() {
-            return self.accept_into_parent(selection).await;
+            return self.accept_into_parent(selection).await.map(Landing::Done);
         }
-        let (task, project) = (self.task(), self.workspace().project.clone());
-        let step = Change {
-            base: selection.seen.base.clone(),
-            head: self.selected(selection.seen.clone(), selection.paths).await?,
-        };
-        if gate != Gate::Anyway && !task.options.in_place && project.branch() != task.branch {
-            return Err(Error::new(moved_branch(&project.branch(), &task.branch))
-                .hint("Switch back, sync the task, or use `muster task accept --anyway`."));
+        let _landing = self.begin_landing()?;
+        let step = self.step(&selection, &gate).await?;
+        let landing = self.land(&step, &selection, &gate).await?;
+        if let Landing::Done(decided) = &landing {
+            self.notify(Tone::Success, &decided.summary)?;
+            decided.caveats.iter().try_for_each(|caveat| self.notify(Tone::Warning, caveat))?;
         }
-        if gate != Gate::Anyway {
-            self.refuse_markers(step.clone()).await?;
-        }
-        if gate == Gate::Careful && !task.options.in_place {
-            self.pass_accept_checks(&step).await?;
-        }
-
-        let _moving = self.moving.lock().await;
-        self.check_was_seen(&selection.seen)?;
-        let before = if task.options.in_place { self.change()? } else { self.refresh_while_moving().await? };
-        let (store, id, accepted) = (self.engine.store.clone(), self.id, step.clone());
-        store.add_snapshot(id, "accept", &before)?;
-        let land = move || {
-            if task.options.in_place {
-                return store.finish_landing(store.begin_landing(id, &accepted, &accepted)?).map(|()| accepted.head);
-            }
-            let mut landing = None;
-            let merged = project
-                .apply(&accepted, |checkout| store.begin_landing(id, checkout, &accepted).map(|id| landing = Some(id)));
-            landing
-                .map(
-                    |landing| {
-                        if merged.is_ok() { store.finish_landing(landing) } else { store.revert_landing(landing) }
-                    },
-                )
-                .transpose()?;
-            let hint = format!("Run /sync in `muster --resume {id}`, and the agent resolves it.");
-            let Merged { tree, conflicts } = merged?;
-            refuse_overlap(&conflicts, "accepted", &hint).map(|()| tree)
-        };
-        let landed = blocking(land).await?;
-        self.move_to(Change { base: step.head.clone(), head: before.head }).await?;
-
-        let run = self.task().verification.filter(|run| run.tree == selection.seen.head);
-        let caveat = match run.and_then(|run| run.verdict()) {
-            Some(Verdict::Failed) => Some("Its checks had failed."),
-            Some(Verdict::Verified) if landed != selection.seen.head => {
-                Some("Your checkout differs from the tree that was verified, so the checks have not run on the result.")
-            }
-            _ => None,
-        };
-        let caveats = Vec::from_iter(caveat.map(String::from));
-        let decided = self.conclude_decision(&step, "Accepted", None).await?;
-        caveats.iter().try_for_each(|caveat| self.notify(Tone::Warning, caveat))?;
-        Ok(Decided { caveats, ..decided })
+        Ok(landing)
     }
 
-    /// A sync leaves these where the agent has yet to resolve a conflict.
-    async fn refuse_markers(&self, step: Change) -> Result<()> {
-        let marked = self.with_objects(move |objects| objects.newly_marked(&step)).await?;
-        if marked.is_empty() {
-            return Ok(());
+    pub(super) fn begin_landing(&self) -> Result<tokio::sync::MutexGuard<'_, ()>> {
+        if self.parent.is_some() {
+            return Err(Error::new("a sub-agent's change lands with its parent's")
+                .hint(format!("Use task {}.", self.root().id)));
         }
-        Err(Error::new(format!("nothing was accepted: conflict markers are still in {}", text::some_of(&marked)))
-            .hint("Ask the agent to resolve them."))
+        if !self.is_in_turn() {
+            self.forget_rules();
+        }
+        let busy =
+            |_| Error::new(format!("task {} is already landing a change", self.id)).hint("Wait for that, or stop it.");
+        self.landing.try_lock().map_err(busy)
+    }
+
+    /// From the task's base to that base with the selection.
+    pub(super) async fn step(&self, selection: &Selection, gate: &Gate) -> Result<Change> {
+        let (task, base, chosen) = (self.task(), self.change()?.base, selection.clone());
+        self.check_was_seen(&selection.seen)?;
+        let from = base.clone();
+        let merge = move |objects: &crate::workspace::Objects| {
+            objects.merge(&chosen.seen.base, &from, &objects.take(&chosen)?, OnConflict::Refuse)
+        };
+        let merged = self.with_objects(merge).await?;
+        if !merged.conflicts.is_empty() {
+            return Err(Error::new(format!(
+                "those lines build on earlier turns in {}",
+                text::some_of(&merged.conflicts)
+            ))
+            .hint("Choose them in the diff of the whole task."));
+        }
+        let step = Change { base, head: merged.tree };
+        if step.base == step.head {
+            return Err(Error::new(format!("task {} has no such pending change", self.id)));
+        }
+        if *gate == Gate::Anyway {
+            return Ok(step);
+        }
+        let (branch, marked) = (self.workspace().project.branch(), step.clone());
+        if !task.options.in_place && branch != task.branch {
+            return Err(Error::new(moved_branch(&branch, &task.branch))
+                .hint("Switch back, sync the task, or use `muster task accept --anyway`."));
+        }
+        // A sync leaves these where the agent has yet to resolve a conflict.
+        match &self.with_objects(move |objects| objects.newly_marked(&marked)).await?[..] {
+            [] => Ok(step),
+            files => {
+                Err(Error::new(format!("nothing was accepted: conflict markers are still in {}", text::some_of(files)))
+                    .hint("Ask the agent to resolve them."))
+            }
+        }
+    }
+
+    pub(super) async fn land(self: &Arc<Self>, step: &Change, selection: &Selection, gate: &Gate) -> Result<Landing> {
+        let is_in_place = self.task().options.in_place;
+        let tolerated = match gate {
+            Gate::Checked(verdicts) if !is_in_place && !self.checks(step).await?.is_empty() => Some(verdicts),
+            _ => None,
+        };
+        let passes = |run: &Verification| {
+            run.is_complete() && run.verdict().is_some_and(|verdict| tolerated.is_none_or(|all| all.contains(&verdict)))
+        };
+        let mut evidence = self.task().verification.filter(|run| run.tree == step.head);
+        let mut cleared = evidence.as_ref().filter(|run| passes(run)).map(|run| run.tree.clone());
+        for _ in 0..=MOST_ROUNDS {
+            let moving = self.moving.lock().await;
+            let before = if is_in_place { self.change()? } else { self.refresh_while_moving().await? };
+            let (trial, is_gated, expected) = (self.task().trial, tolerated.is_some(), cleared.clone());
+            let over_trial = match &trial {
+                Some(trial) => Change { base: trial.head.clone(), head: self.carry(&trial.base, step).await? },
+                None => step.clone(),
+            };
+            let written = match is_in_place {
+                true => Written::Done(step.clone()),
+                false => {
+                    self.write_checkout(over_trial, move |checkout| {
+                        !is_gated || Some(&checkout.head) == expected.as_ref()
+                    })
+                    .await?
+                }
+            };
+            match written {
+                Written::Conflict(_) => return self.show_conflicts(step).await,
+                Written::Refused(checkout) => {
+                    drop(moving);
+                    evidence = self
+                        .verdict_on(self.as_judged(&checkout, step).await?, tolerated.map_or(&[], Vec::as_slice))
+                        .await?;
+                    match evidence.clone().filter(|run| !passes(run)) {
+                        Some(run) => return Ok(Landing::Held(run.into())),
+                        None => cleared = Some(checkout.head),
+                    }
+                }
+                Written::Done(checkout) => {
+                    let is_judged = is_gated || checkout.head == step.head;
+                    let checkout = if trial.is_some() { self.as_judged(&checkout, step).await? } else { checkout };
+                    self.engine.store.add_snapshot(self.id, "accept", &before)?;
+                    let change = Change { base: self.carry(&before.base, step).await?, head: before.head };
+                    let landed = Landed {
+                        id: 0,
+                        checkout: checkout.clone(),
+                        accepted: step.clone(),
+                        commit: None,
+                        branch: None,
+                    };
+                    self.conclude_write(change, Posting::Add(landed), |task| task.trial = None).await?;
+                    self.drop_landing_checks()?;
+                    self.carry_marks(selection).await?;
+                    drop(moving);
+                    self.close_rivals().await?;
+                    return self
+                        .describe_landing(step, &checkout, evidence.filter(|_| is_judged))
+                        .await
+                        .map(Landing::Done);
+                }
+            }
+        }
+        Err(Error::new("nothing was accepted: your checkout keeps changing while the checks run")
+            .hint("Let it rest, or accept anyway."))
+    }
+
+    /// A write to the checkout as the checks see it: from before any trial, and with the task's files that git ignores.
+    async fn as_judged(&self, checkout: &Change, step: &Change) -> Result<Change> {
+        let (project, trial) = (self.workspace().project.clone(), self.task().trial);
+        let (checkout, known) = (
+            checkout.clone(),
+            Change { base: trial.map_or(step.base.clone(), |trial| trial.head), head: step.head.clone() },
+        );
+        let (before, head) = blocking(move || {
+            Ok((
+                project.with_hidden_files(checkout.base, &known.base)?,
+                project.with_hidden_files(checkout.head, &known.head)?,
+            ))
+        })
+        .await?;
+        Ok(Change { base: self.without_trial(&before).await?, head })
+    }
+
+    async fn describe_landing(
+        self: &Arc<Self>,
+        step: &Change,
+        checkout: &Change,
+        evidence: Option<Verification>,
+    ) -> Result<Decided> {
+        let stat = self.stat(step).await?;
+        let was_rechecked =
+            evidence.as_ref().filter(|run| self.task().verification.is_none_or(|head| head.tree != run.tree));
+        let checked =
+            was_rechecked.map(|run| format!(" The result was checked first: {}.", run.headline())).unwrap_or_default();
+        let caveat = match evidence.as_ref().map(|run| (run.verdict(), run.shortfall())) {
+            Some((Some(Verdict::Verified), _)) => None,
+            Some((Some(Verdict::Failed), why)) => Some(format!("Its checks had failed: {why}.")),
+            Some((Some(Verdict::Suspect), why)) => Some(format!("It weakens the checks: {why}.")),
+            Some((Some(_), why)) => Some(format!("It is not verified: {why}.")).filter(|_| !why.is_empty()),
+            _ if self.checks(step).await?.is_empty() => None,
+            _ => Some("The checks have not run on the result.".into()),
+        };
+        let caveats = caveat.into_iter().chain(self.offer_install(checkout).await?).collect();
+        Ok(Decided { stat, summary: format!("Accepted {stat}.{checked}"), caveats, commit: None })
+    }
+
+    /// Nothing is checked, and the change stays pending.
+    pub(super) async fn try_out(self: &Arc<Self>, selection: Selection) -> Result<Landing> {
+        let _landing = self.begin_landing()?;
+        if self.task().options.in_place {
+            return Err(Error::new("this task works in place, so its change is in your checkout already"));
+        }
+        let _moving = self.moving.lock().await;
+        let step = self.step(&selection, &Gate::SkipChecks).await?;
+        self.engine.store.add_snapshot(self.id, "try", &self.change()?)?;
+        let Ok(checkout) = self.put_on_trial(step.head.clone()).await? else { return self.show_conflicts(&step).await };
+        let stat = self.stat(&step).await?;
+        let summary = format!("Trying {stat} in your checkout. Accept keeps it, and undo takes it back.");
+        self.notify(Tone::Info, &summary)?;
+        Ok(Landing::Done(Decided {
+            stat,
+            summary,
+            caveats: Vec::from_iter(self.offer_install(&checkout).await?),
+            commit: None,
+        }))
+    }
+
+    /// Makes `tried` what is on trial; base itself means nothing. Returns the write, or the files in conflict. Callers hold `moving`.
+    pub(super) async fn put_on_trial(self: &Arc<Self>, tried: TreeId) -> Result<Result<Change, Vec<String>>> {
+        let change = self.change()?;
+        let from = self.task().trial.map_or(change.base.clone(), |trial| trial.head);
+        let checkout = match self.write_checkout(Change { base: from, head: tried.clone() }, |_| true).await? {
+            Written::Done(checkout) | Written::Refused(checkout) => checkout,
+            Written::Conflict(files) => return Ok(Err(files)),
+        };
+        let trial = (tried != change.base).then(|| Change { base: change.base.clone(), head: tried });
+        self.conclude_write(change, Posting::Nothing, |task| task.trial = trial).await.map(|()| Ok(checkout))
+    }
+
+    pub(super) async fn show_conflicts(&self, step: &Change) -> Result<Landing> {
+        let (checkout, step) = (self.look_at_checkout().await?, step.clone());
+        let (project, from) =
+            (self.workspace().project.clone(), self.task().trial.map_or(step.base.clone(), |trial| trial.head));
+        let find =
+            move || project.objects()?.conflicts(&from, &step.head, &project.with_files_of(checkout.head, &step)?);
+        blocking(find).await.map(Landing::Conflict)
     }
 
     async fn accept_into_parent(&self, selection: Selection) -> Result<Decided> {
         let task = self.task();
         self.check_is_at_rest("accept it")?;
-        if task.is_merged() || !selection.paths.is_empty() {
+        if task.is_merged() || !selection.is_all() || task.options.reviews {
             return Err(Error::new("a sub-agent's change lands with its parent's")
                 .hint(format!("Accept task {}.", self.root().id)));
         }
@@ -103,86 +254,13 @@ impl Live {
             self.root().id
         );
         self.notify(Tone::Info, &summary)?;
-        Ok(Decided { stat: task.stat, summary, caveats: Vec::new() })
+        Ok(Decided { stat: task.stat, summary, ..Decided::default() })
     }
 
-    pub(super) async fn reject(&self, selection: Selection) -> Result<Decided> {
-        self.check_is_at_rest("reject")?;
-        let Change { base, head } = selection.seen.clone();
-        let kept = self.selected(Change { base: head.clone(), head: base }, selection.paths).await?;
-        let moving = self.moving.lock().await;
-        self.check_was_seen(&selection.seen)?;
-        let before = self.catch_up_while_moving().await?;
-        let saved = self.engine.store.add_snapshot(self.id, "reject", &before)?;
-        let merged = self.workspace().merge(head.clone(), kept.clone(), OnConflict::Refuse).await?;
-        refuse_overlap(&merged.conflicts, "rejected", "Look at the diff again.")?;
-        self.move_to(Change { base: before.base, head: merged.tree }).await?;
-        drop(moving);
-
-        let rejected = Change { base: kept, head };
-        self.tell_agent(format!(
-            "The user rejected your changes to {}. They are gone from your files.",
-            self.files_of(&rejected).await?
-        ))?;
-        if self.task().merged.is_some() {
-            self.tell_parent(News::Decision);
-            self.report_to_parent().await;
-        }
-        self.conclude_decision(&rejected, "Rejected", Some(saved)).await
-    }
-
-    pub(super) async fn undo(&self) -> Result<Decided> {
-        self.check_is_at_rest("undo")?;
-        let _moving = self.moving.lock().await;
-        let store = &self.engine.store;
-        let nothing = || Error::new(format!("task {} has landed nothing that could be undone", self.id));
-        let landing = store.landings(self.id)?.pop().ok_or_else(nothing)?;
-        let before = self.catch_up_while_moving().await?;
-        store.add_snapshot(self.id, "undo", &before)?;
-        let saved = store.add_snapshot(self.id, "undo (what was undone)", &landing.accepted)?;
-        let (project, back) =
-            (self.workspace().project.clone(), Change { base: landing.checkout.head, head: landing.checkout.base });
-        let (branch, started_on) = (project.branch(), self.task().branch);
-        // A new branch that has the change is fine. On one that lacks it, the undo would be spent on nothing.
-        let is_here = move |checkout: &Change| match checkout.base == checkout.head && branch != started_on {
-            true => Err(Error::new(moved_branch(&branch, &started_on)).hint("Switch back to undo it.")),
-            false => Ok(()),
-        };
-        let merged = blocking(move || project.apply(&back, is_here)).await?;
-        refuse_overlap(&merged.conflicts, "undone", "Take back your later edits there first.")?;
-        store.revert_landing(landing.id)?;
-
-        let Change { base: old, head: new } = landing.accepted.clone();
-        let head = self.workspace().merge(new.clone(), old.clone(), OnConflict::KeepOurs).await?.tree;
-        let base =
-            self.with_objects(move |objects| objects.merge(&new, &before.base, &old, OnConflict::KeepOurs)).await?.tree;
-        self.move_to(Change { base, head }).await?;
-        self.tell_agent(format!(
-            "The user undid your accepted changes to {}. They are gone from your files too.",
-            self.files_of(&landing.accepted).await?
-        ))?;
-        self.conclude_decision(&landing.accepted, "Undid", Some(saved)).await
-    }
-
-    /// `change.base`, moved to `change.head` in the named files or in all.
-    async fn selected(&self, change: Change, paths: Vec<String>) -> Result<TreeId> {
-        let base = change.base.clone();
-        let nothing = match &paths[..] {
-            [] => format!("task {} has no pending change", self.id),
-            paths => format!("task {} has no pending change to {}", self.id, text::some_of(paths)),
-        };
-        let tree = if paths.is_empty() {
-            change.head
-        } else {
-            let named: HashSet<String> = paths.into_iter().collect();
-            let is_named = move |path: &[u8]| named.contains(&*String::from_utf8_lossy(path));
-            self.with_objects(move |objects| objects.select(&change, is_named)).await?
-        };
-        if tree == base { Err(Error::new(nothing)) } else { Ok(tree) }
-    }
-
-    fn check_was_seen(&self, seen: &Change) -> Result<()> {
-        if self.change()?.base == seen.base { Ok(()) } else { Err(changed_since()) }
+    /// What was seen is the whole task, or its last turn.
+    pub(super) fn check_was_seen(&self, seen: &Change) -> Result<()> {
+        let is_current = self.change()?.base == seen.base || self.task().turn_base.as_ref() == Some(&seen.base);
+        if is_current { Ok(()) } else { Err(changed_since()) }
     }
 
     pub(super) fn check_is_at_rest(&self, action: &str) -> Result<()> {
@@ -190,25 +268,6 @@ impl Live {
             true => Err(Error::new(format!("task {} is working", self.id))
                 .hint(format!("Stop it or let it finish, then {action}."))),
             false => Ok(()),
-        }
-    }
-
-    async fn conclude_decision(&self, change: &Change, verb: &str, saved: Option<i64>) -> Result<Decided> {
-        let (stat, landings) = (self.stat(change).await?, self.engine.store.landings(self.id)?.len() as u32);
-        self.update(|task| task.landings = landings)?;
-        let kept = saved.map(|number| format!(" It is kept: muster task diff {} --snapshot {number}", self.id));
-        let summary = format!("{verb} {stat}.{}", kept.unwrap_or_default());
-        self.notify(if saved.is_none() { Tone::Success } else { Tone::Info }, &summary)?;
-        Ok(Decided { stat, summary, caveats: Vec::new() })
-    }
-}
-
-fn refuse_overlap(conflicts: &[String], verb: &str, hint: &str) -> Result<()> {
-    match conflicts {
-        [] => Ok(()),
-        files => {
-            Err(Error::new(format!("nothing was {verb}: the change overlaps other edits in {}", text::some_of(files)))
-                .hint(hint))
         }
     }
 }

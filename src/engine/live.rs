@@ -1,11 +1,15 @@
 //! A task that this process owns, and what it keeps in memory.
 
+use super::checks::Slot;
 use super::delegation::News;
 use super::journal::Journal;
+use super::repairs::Repairs;
 use super::{Engine, Rules, locked};
-use crate::protocol::{Change, Detail, Entry, Error, Event, Result, Stat, Task, TaskHandle, TaskId, Tone, text};
+use crate::protocol::{
+    Change, Detail, Entry, Error, Event, Result, Stat, Task, TaskHandle, TaskId, Tone, TreeId, Verification, text,
+};
 use crate::tools::Bench;
-use crate::workspace::{Objects, Role, Workspace, blocking};
+use crate::workspace::{Objects, OnConflict, Provisions, Role, Workspace};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
@@ -21,6 +25,10 @@ pub struct Live {
     pub moving: tokio::sync::Mutex<()>,
     /// Held by a run of the checks, so that the next one finds its workspace free and warm.
     pub checking: tokio::sync::Mutex<()>,
+    /// Held from an accept's first check to its last write.
+    pub landing: tokio::sync::Mutex<()>,
+    /// Cancelled when this process lets go of the task.
+    pub gone: CancellationToken,
     /// Wakes a turn that waits for sub-agents.
     pub news: Notify,
     record: Mutex<Task>,
@@ -36,10 +44,19 @@ pub struct Control {
     pub turn: Option<CancellationToken>,
     /// Something arrived that the running turn has not taken in.
     pub is_owed_turn: bool,
-    pub checks: Option<CancellationToken>,
+    /// By slot.
+    pub checks: [Option<CancellationToken>; 2],
     /// Counts runs of the checks, so that a cancelled one cannot overwrite its successor.
-    pub check_runs: u64,
-    pub repairs_made: u32,
+    pub check_runs: [u64; 2],
+    /// The latest runs on trees that were about to land.
+    pub proven: Vec<Verification>,
+    pub delivery: Option<CancellationToken>,
+    pub install_offer: Option<CancellationToken>,
+    /// The agent has had its work committed since the user's last message.
+    pub has_delivered: bool,
+    /// The next message to reach the agent begins a turn, and does not steer one.
+    pub is_turn_new: bool,
+    pub repairs: Repairs,
     /// How often the checks ran again because the checkout had moved.
     pub rechecks: u32,
     pub delegated: usize,
@@ -56,6 +73,8 @@ pub struct Control {
 pub struct Activity {
     pub turns: usize,
     pub checks: usize,
+    /// Runs of the checks that have yet to give a verdict.
+    pub verdicts: usize,
 }
 
 /// Counts as activity until it is dropped. One stage takes its successor's before it drops its own.
@@ -73,7 +92,7 @@ impl Live {
         let role = if task.options.in_place { Role::InPlace(id) } else { Role::Agent(id) };
         let head = task.change.as_ref().map(|change| change.head.clone());
         let bench = Bench::new(handle, Workspace::new(engine.project(&task.root), task.subdir.clone(), role, head));
-        let (moving, checking, news, control, activity) = Default::default();
+        let (moving, checking, landing, gone, news, control, activity) = Default::default();
         let (engine, journal, record) = (engine.clone(), Journal::new(engine.clone(), id), Mutex::new(task));
         let live = Arc::new(Self {
             engine,
@@ -83,6 +102,8 @@ impl Live {
             journal,
             moving,
             checking,
+            landing,
+            gone,
             news,
             record,
             control,
@@ -90,6 +111,9 @@ impl Live {
             _lock: lock,
         });
         tokio::spawn(super::requests::serve(Arc::downgrade(&live), requests));
+        if live.engine.is_attended() {
+            tokio::spawn(super::upkeep::follow_servers(Arc::downgrade(&live), live.workspace().servers.subscribe()));
+        }
         locked(&live.engine.tasks).insert(id, live.clone());
         live
     }
@@ -141,6 +165,12 @@ impl Live {
         }
     }
 
+    /// The user's own command lines are read by no model, so they get what the checks get.
+    pub fn provisions(&self) -> Result<Provisions> {
+        let is_users = self.task().is_shell() && self.parent.is_none();
+        self.rules().map(|rules| if is_users { rules.provisions_for_checks() } else { rules.provisions_for_models() })
+    }
+
     /// The user may have changed the settings. In place, so may the agent, so there they stay.
     pub fn forget_rules(&self) {
         let root = self.root();
@@ -187,10 +217,7 @@ impl Live {
     }
 
     pub async fn refresh_while_moving(&self) -> Result<Change> {
-        let base = match self.task().change {
-            Some(change) => change.base,
-            None => self.workspace().start().await?,
-        };
+        let base = self.first_snapshot().await?.base;
         let change = self.move_to(Change { base, head: self.workspace().snapshot().await? }).await?;
         let omissions = self.workspace().take_omissions().await?;
         if !omissions.is_empty() {
@@ -199,16 +226,61 @@ impl Live {
         Ok(change)
     }
 
-    pub async fn move_to(&self, change: Change) -> Result<Change> {
-        let before = self.task();
-        if before.change.as_ref() != Some(&change) {
-            let stat = self.stat(&change).await?;
-            self.update(|task| (task.change, task.stat) = (Some(change.clone()), stat))?;
-            if before.change.is_some_and(|old| old.head != change.head) {
-                self.cancel_checks();
-            }
+    /// The task's change, once it has one.
+    pub async fn first_snapshot(&self) -> Result<Change> {
+        if self.task().change.is_none() {
+            let tree = self.workspace().start().await?;
+            let first = Change { base: tree.clone(), head: tree };
+            self.engine.store.start_turns_at(self.id, &first)?;
+            self.update(|task| _ = task.change.get_or_insert(first))?;
         }
-        Ok(change)
+        self.change()
+    }
+
+    pub async fn move_to(&self, change: Change) -> Result<Change> {
+        if self.task().change.as_ref() == Some(&change) {
+            return Ok(change);
+        }
+        self.move_and(change, |_| {}, |task| self.engine.store.save_task(task)).await
+    }
+
+    /// `alter` changes more of the record in the same step, and `save` stores it.
+    pub async fn move_and(
+        &self,
+        change: Change,
+        alter: impl FnOnce(&mut Task),
+        save: impl FnOnce(&Task) -> Result<()>,
+    ) -> Result<Change> {
+        let stat = self.stat(&change).await?;
+        let (before, saved) = {
+            let mut record = locked(&self.record);
+            let before = record.change.replace(change.clone());
+            record.stat = stat;
+            alter(&mut record);
+            let saved = save(&record);
+            self.engine.bus.publish(Event::Task { task: Box::new(record.clone()) });
+            (before, saved)
+        };
+        saved?;
+        if before.is_some_and(|old| old.head != change.head) {
+            self.cancel_checks(Slot::Head);
+            self.update(|task| drop(task.landing_checks.take_if(|run| run.verdict().is_some())))?;
+        }
+        self.look_for_clashes().await.map(|()| change)
+    }
+
+    /// `tree`, with as much of `step` as merges.
+    pub async fn carry(&self, tree: &TreeId, step: &Change) -> Result<TreeId> {
+        let (tree, step) = (tree.clone(), step.clone());
+        self.with_objects(move |objects| Ok(objects.merge(&step.base, &tree, &step.head, OnConflict::KeepOurs)?.tree))
+            .await
+    }
+
+    /// What moved head from outside is no part of the last turn.
+    pub async fn carry_turn_base(&self, step: &Change) -> Result<()> {
+        let Some(base) = self.task().turn_base else { return Ok(()) };
+        let base = self.carry(&base, step).await?;
+        self.update(|task| task.turn_base = Some(base))
     }
 
     pub async fn stat(&self, change: &Change) -> Result<Stat> {
@@ -230,7 +302,6 @@ impl Live {
         &self,
         work: impl FnOnce(&Objects) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let project = self.workspace().project.clone();
-        blocking(move || work(&project.objects()?)).await
+        self.workspace().project.with_objects(work).await
     }
 }

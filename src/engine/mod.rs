@@ -2,22 +2,31 @@
 
 mod approvals;
 mod bus;
+mod card;
+mod checkout;
 mod checks;
 mod commands;
 mod delegation;
+mod delivery;
 mod journal;
 mod landing;
 mod live;
 mod ownership;
+mod repairs;
 mod requests;
+mod reversal;
+mod review;
+mod rewind;
+mod rivals;
 mod sync;
 mod turn;
+mod upkeep;
 
 use crate::config::{Config, Paths, Trust};
 use crate::protocol::{Client, Envelope, Level, Result, Task, TaskId};
 use crate::store::Store;
 use crate::tools::{Policy, Rule};
-use crate::workspace::{Project, blocking};
+use crate::workspace::{ENV_FILES, Project, Provisions, blocking};
 use live::Live;
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -90,6 +99,23 @@ struct Engine {
 struct Rules {
     config: Config,
     policy: Policy,
+}
+
+impl Rules {
+    fn provisions_for_models(&self) -> Provisions {
+        let settings = &self.config.settings;
+        let (setup, copy) = (settings.workspace.setup.clone(), settings.workspace.copy.clone().unwrap_or_default());
+        Provisions { openings: settings.sandbox.clone(), copy, setup }
+    }
+
+    /// No model reads their files, so they get `.env` unless the user has said that nothing is copied.
+    fn provisions_for_checks(&self) -> Provisions {
+        let mut provisions = self.provisions_for_models();
+        if self.config.settings.workspace.copy.as_ref().is_none_or(|copy| !copy.is_empty()) {
+            provisions.copy.splice(0..0, ENV_FILES.map(String::from));
+        }
+        provisions
+    }
 }
 
 impl Engine {

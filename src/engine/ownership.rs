@@ -1,7 +1,7 @@
 //! One process owns a task, by a file lock. A task that is claimed but not locked has lost its process.
 
 use super::{Engine, Live, locked};
-use crate::protocol::{Change, CheckState, Context, Error, Event, Result, State, Task, TaskId, Tone};
+use crate::protocol::{Change, Context, Error, Event, Result, State, Task, TaskId, Tone, Verification};
 use futures_util::future::BoxFuture;
 use std::fs::{File, TryLockError};
 use std::sync::Arc;
@@ -62,7 +62,9 @@ impl Engine {
         let family: Vec<_> = locked(&self.tasks).values().filter(|live| live.root().id == root.id).cloned().collect();
         let mut outcome = Ok(());
         for live in family.iter().rev() {
+            live.update(|task| task.clashes.clear()).ok();
             outcome = outcome.and(live.release_workspace().await.and_then(|()| self.store.release_task(live.id)));
+            live.gone.cancel();
             locked(&self.tasks).remove(&live.id);
         }
         outcome
@@ -90,16 +92,13 @@ impl Live {
             "outcome unknown",
             "Outcome unknown: Muster ended while this call ran. Check its effect before you repeat it.",
         )?;
-        let landings = self.engine.store.landings(self.id)?.len() as u32;
+        self.roll_back_cut_write().await?;
         self.update(|task| {
-            task.landings = landings;
             if task.state.is_live() {
                 task.state = State::Interrupted;
             }
-            let checks = task.verification.iter_mut().flat_map(|run| &mut run.checks);
-            checks
-                .filter(|check| matches!(check.state, CheckState::Queued | CheckState::Running { .. }))
-                .for_each(|check| check.state = CheckState::Cancelled);
+            task.verification.iter_mut().for_each(Verification::abandon);
+            (task.landing_checks, task.servers) = Default::default();
         })?;
         match task.change {
             // Nobody can tell the agent's last edits from what the user has done since. A reject must spare the latter.
@@ -121,6 +120,7 @@ impl Live {
                 if let Err(error) = self.refresh().await {
                     self.update(|task| task.state = State::Failed(error))?;
                 }
+                self.take_stock().await?;
             }
             _ => {}
         }
@@ -133,7 +133,9 @@ impl Live {
         workspace.end_commands().await;
         if let Some(Change { base, .. }) = self.task().change.filter(|_| !self.task().options.in_place) {
             self.move_to(Change { base, head: workspace.snapshot().await? }).await?;
+            self.take_stock().await?;
         }
+        self.update(|task| task.servers.clear())?;
         workspace.release().await
     }
 }

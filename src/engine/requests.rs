@@ -45,7 +45,10 @@ impl Live {
             TaskRequest::Delegate(brief, reply) if !reply.is_closed() => {
                 finish(reply, async move { self.delegate(brief).await })
             }
-            TaskRequest::Add(..) | TaskRequest::Replace(..) | TaskRequest::Delegate(..) => {}
+            TaskRequest::Deliver(delivery, reply) if !reply.is_closed() => {
+                finish(reply, async move { self.deliver_for_agent(delivery).await })
+            }
+            TaskRequest::Add(..) | TaskRequest::Replace(..) | TaskRequest::Delegate(..) | TaskRequest::Deliver(..) => {}
             TaskRequest::Append(item, text) => self.journal.append(item, text),
             TaskRequest::Remove(item) => self.journal.remove(item)?,
             TaskRequest::Report(progress) => self.take_in(progress)?,
@@ -125,8 +128,14 @@ impl Live {
                 .map(|text| Entry::Note { text })
                 .chain(waiting.queued.into_iter().map(|text| Entry::User { text }));
             // Into the transcript first: a crash in between repeats a message, and loses none.
-            let items = entries.map(|entry| self.journal.add(entry, None)).collect::<Result<_>>()?;
+            let items: Vec<_> = entries.map(|entry| self.journal.add(entry, None)).collect::<Result<_>>()?;
+            let opening = items.get(notes).filter(|_| std::mem::take(&mut self.control().is_turn_new));
+            self.control().is_turn_new = false;
+            opening.map(|item| self.engine.store.add_turn(self.id, item.id, waiting.change.as_ref())).transpose()?;
             self.update(|task| {
+                if opening.is_some() {
+                    task.turn_base = waiting.change.map(|change| change.head);
+                }
                 task.notes.drain(..notes.min(task.notes.len()));
                 task.queued.drain(..messages.min(task.queued.len()));
             })?;

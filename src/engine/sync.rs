@@ -2,7 +2,7 @@
 
 use super::Live;
 use crate::protocol::{Change, Error, Result, Tone, text};
-use crate::workspace::{OnConflict, blocking};
+use crate::workspace::OnConflict;
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
@@ -18,7 +18,7 @@ enum Synced {
 impl Live {
     pub(super) async fn sync_if_isolated_root(&self, turn: &CancellationToken) -> Result<()> {
         if self.parent.is_none() && !self.task().options.in_place {
-            self.sync(turn).await?;
+            self.sync(Some(turn)).await?;
         }
         Ok(())
     }
@@ -33,7 +33,7 @@ impl Live {
             return self.absorb_outside_edits().await;
         }
         self.control().declined_sync = None;
-        match self.sync(&CancellationToken::new()).await? {
+        match self.sync(Some(&CancellationToken::new())).await? {
             Synced::Already => self.notify(Tone::Info, "The task already has everything in your checkout."),
             Synced::Cleanly => self.notify(Tone::Info, "Synced."),
             Synced::WithConflicts if !self.task().is_shell() => {
@@ -44,11 +44,23 @@ impl Live {
         }
     }
 
-    async fn sync(&self, turn: &CancellationToken) -> Result<Synced> {
-        let (project, task) = (self.workspace().project.clone(), self.task());
+    pub(super) async fn resolve(self: &Arc<Self>) -> Result<()> {
+        self.check_has_model()?;
+        self.check_is_at_rest("hand it the conflict")?;
+        let change = self.change()?;
+        let is_marked = !self.with_objects(move |objects| objects.newly_marked(&change)).await?.is_empty();
+        let is_isolated = self.parent.is_none() && !self.task().options.in_place;
+        match is_isolated && (matches!(self.sync(None).await?, Synced::WithConflicts) || is_marked) {
+            true => self.send("Resolve the conflicts with my edits.".into()),
+            false => Err(Error::new(format!("task {} does not conflict with your checkout", self.id))),
+        }
+    }
+
+    /// Doubts are put to the user for as long as `turn` lasts. Without one, they have said yes already.
+    async fn sync(&self, turn: Option<&CancellationToken>) -> Result<Synced> {
+        let task = self.task();
         let Some(Change { base, .. }) = task.change else { return Ok(Synced::Already) };
-        let known = base.clone();
-        let (now, branch) = blocking(move || Ok((project.snapshot_after(&known)?, project.branch()))).await?;
+        let (now, branch) = (self.look_at_checkout().await?.base, self.workspace().project.branch());
         if now == base && branch == task.branch {
             return self.workspace().follow_checkout().await.map(|()| Synced::Already);
         }
@@ -65,19 +77,22 @@ impl Live {
             }),
         ];
         let doubts = doubts.into_iter().flatten().collect::<Vec<_>>().join(" ");
-        if !doubts.is_empty() && !self.may_sync(doubts, turn).await? {
+        if let Some(turn) = turn.filter(|_| !doubts.is_empty())
+            && !self.may_sync(doubts, turn).await?
+        {
             return Ok(Synced::Declined);
         }
 
         let _moving = self.moving.lock().await;
-        let (before, project) = (self.refresh_while_moving().await?, self.workspace().project.clone());
         // An accept, or the time that the question took, may have moved the checkout again.
-        let known = before.base.clone();
-        let now = blocking(move || project.snapshot_after(&known)).await?;
+        let (before, checkout) = (self.refresh_while_moving().await?, self.look_at_checkout().await?);
+        let (now, trial) = (checkout.base.clone(), (checkout.base != checkout.head).then_some(checkout));
         self.engine.store.add_snapshot(self.id, "sync", &before)?;
         let merged = self.workspace().merge(before.base.clone(), now.clone(), OnConflict::Mark).await?;
-        self.move_to(Change { base: now.clone(), head: merged.tree }).await?;
-        self.update(|task| task.branch = branch)?;
+        let (change, save) =
+            (Change { base: now.clone(), head: merged.tree }, |task: &_| self.engine.store.save_task(task));
+        self.move_and(change, |task| (task.branch, task.trial) = (branch, trial), save).await?;
+        self.carry_turn_base(&Change { base: before.base.clone(), head: now.clone() }).await?;
         if now != before.base {
             let mut note = format!(
                 "The user changed these files, and yours now include that: {}.",
@@ -139,11 +154,8 @@ impl Live {
         if edits.base != edits.head {
             self.tell_agent(format!("The user changed these files: {}.", self.files_of(&edits).await?))?;
         }
-        let head = edits.head.clone();
-        let base = self
-            .with_objects(move |objects| objects.merge(&edits.base, &before.base, &edits.head, OnConflict::KeepOurs))
-            .await?;
-        self.move_to(Change { base: base.tree, head }).await
+        self.carry_turn_base(&edits).await?;
+        self.move_to(Change { base: self.carry(&before.base, &edits).await?, head: edits.head }).await
     }
 }
 

@@ -3,7 +3,7 @@
 use super::delegation::News;
 use super::{Live, Rules, Watch};
 use crate::agent::{Agent, Kind, Own, Rank, Shell};
-use crate::protocol::{Change, Error, ErrorKind, Result, State, Tone, now_ms};
+use crate::protocol::{Error, ErrorKind, Result, State, Tone, now_ms};
 use crate::provider::{Account, Door, Model};
 use crate::{process, tools};
 use std::sync::Arc;
@@ -41,7 +41,9 @@ impl Live {
         if !self.root().is_in_turn() {
             self.forget_rules();
         }
-        self.control().repairs_made = 0;
+        let mut control = self.control();
+        (control.repairs, control.has_delivered) = Default::default();
+        drop(control);
         self.root().control().delegated = 0;
         self.begin_turn();
     }
@@ -54,7 +56,7 @@ impl Live {
         if control.is_owed_turn {
             return self.news.notify_one();
         }
-        (control.turn, control.is_fresh) = (Some(cancel.clone()), is_fresh);
+        (control.turn, control.is_fresh, control.is_turn_new) = (Some(cancel.clone()), is_fresh, true);
         let (live, busy) = (self.clone(), self.busy(|activity| &mut activity.turns));
         drop(control);
         self.tell_parent(News::Ending);
@@ -80,7 +82,12 @@ impl Live {
     fn cancel_all(&self) {
         let mut control = self.control();
         control.is_owed_turn = false;
-        control.turn.iter().chain(&control.checks).for_each(CancellationToken::cancel);
+        control
+            .turn
+            .iter()
+            .chain(control.checks.iter().flatten())
+            .chain(&control.delivery)
+            .for_each(CancellationToken::cancel);
         drop(control);
         self.children().iter().for_each(|child| child.cancel_all());
     }
@@ -107,7 +114,7 @@ impl Live {
                 .hint("Install bubblewrap, or pass --no-sandbox to run commands unconfined."));
         }
         let agent = self.agent(&rules).await?;
-        workspace.set_openings(openings.clone()).await;
+        workspace.provide(self.provisions()?).await;
         if workspace.has_started() && self.task().options.in_place {
             self.absorb_outside_edits().await?;
         }
@@ -140,7 +147,9 @@ impl Live {
         self.update(|task| (task.options.agent, task.options.model) = (Some(name), Some(door.model.name.clone())))?;
         let may_delegate = self.lineage().count() <= settings.delegation.depth;
         let is_offered = |name: &String| {
-            options.tools.as_ref().is_none_or(|chosen| chosen.contains(name)) && (may_delegate || name != "delegate")
+            options.tools.as_ref().is_none_or(|chosen| chosen.contains(name))
+                && (may_delegate || name != "delegate")
+                && (self.parent.is_none() || name != "use")
         };
         let tools = tools::names().map(String::from).filter(is_offered).collect();
         Ok(Box::new(Own { door, tools, rank: if self.parent.is_some() { Rank::Sub } else { Rank::Root } }))
@@ -163,10 +172,7 @@ impl Live {
 
     async fn keep_diff_current(&self) -> Result<()> {
         let (workspace, watch) = (self.workspace(), self.engine.setup.watch);
-        if self.task().change.is_none() {
-            let tree = workspace.start().await?;
-            self.update(|task| task.change = task.change.take().or(Some(Change { base: tree.clone(), head: tree })))?;
-        }
+        self.first_snapshot().await?;
         if watch == Watch::Events {
             workspace.set_watching(true).await?;
         }
@@ -204,7 +210,16 @@ impl Live {
         if is_owed {
             return self.begin_turn();
         }
-        self.report_to_parent().await;
+        match self.parent.as_ref().filter(|_| self.task().options.reviews) {
+            Some(parent) => {
+                drop(self.post_findings(parent).await.or_else(|error| parent.notify(Tone::Error, error.to_string())))
+            }
+            None => self.report_to_parent().await,
+        }
+        if self.engine.is_attended() && self.parent.is_none() {
+            let (engine, root) = (self.engine.clone(), self.task().root);
+            tokio::spawn(async move { engine.tidy_if_due(&root).await });
+        }
     }
 
     async fn save_work(&self, outcome: &Option<Result<()>>) -> Result<()> {
@@ -230,6 +245,7 @@ impl Live {
         if self.parent.is_some() || !self.engine.is_attended() {
             self.release_workspace().await?;
         }
-        self.refresh().await.map(drop)
+        self.refresh().await?;
+        self.take_stock().await
     }
 }

@@ -48,8 +48,8 @@ pub fn diagnose(plan: &Plan, command: &str, output: &str) -> Option<Blocked> {
         if mentions(output, NO_CONNECTION) {
             let named = [output, command].into_iter().flat_map(|text| PORT.captures_iter(text));
             let mut ports = named.filter_map(|found| found[1].parse().ok()).filter(|port| !plan.ports.contains(port));
-            let listening = listening_ports();
-            if let Some(port) = ports.find(|port| listening.contains(port)) {
+            let listening = super::ports::listeners();
+            if let Some(port) = ports.find(|port| listening.iter().any(|(open, _)| open == port)) {
                 return Some(Blocked::Port(port));
             }
         }
@@ -78,15 +78,4 @@ fn withheld(plan: &Plan, line: &str, path: &Path) -> Option<Blocked> {
 
 fn mentions(text: &str, phrases: &[&str]) -> bool {
     phrases.iter().any(|phrase| text.contains(phrase))
-}
-
-/// From the kernel's tables, so that no service gets a stray connection.
-fn listening_ports() -> Vec<u16> {
-    const LISTEN: &str = "0A";
-    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(|table| std::fs::read_to_string(table).unwrap_or_default());
-    let port = |row: &str| match row.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, local, _, LISTEN, ..] => u16::from_str_radix(local.rsplit_once(':')?.1, 16).ok(),
-        _ => None,
-    };
-    tables.iter().flat_map(|table| table.lines()).filter_map(port).collect()
 }

@@ -25,7 +25,7 @@ pub async fn end_all_below(root: Pid) {
     }
 }
 
-fn below(root: Pid) -> Vec<Pid> {
+pub fn below(root: Pid) -> Vec<Pid> {
     let table = living();
     let mut found = vec![root.as_raw_pid()];
     let mut next = 0;

@@ -47,6 +47,8 @@ const FOLDERS: &[(&str, Option<&str>)] = &[
 
 const PROXIES: &[&str] = &["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"];
 
+const MIRRORS: &[&str] = &["npm_config_registry", "NPM_CONFIG_REGISTRY", "PIP_INDEX_URL", "UV_DEFAULT_INDEX"];
+
 const FIXED: &[(&str, &str)] = &[
     ("TERM", "dumb"),
     ("NO_COLOR", "1"),
@@ -60,8 +62,13 @@ const FIXED: &[(&str, &str)] = &[
 ];
 
 /// Without these, package managers retry for many seconds before they fail.
-const OFFLINE: &[(&str, &str)] =
-    &[("CARGO_NET_OFFLINE", "true"), ("npm_config_fetch_retries", "0"), ("PIP_RETRIES", "0")];
+const OFFLINE: &[(&str, &str)] = &[
+    ("CARGO_NET_OFFLINE", "true"),
+    ("npm_config_fetch_retries", "0"),
+    ("pnpm_config_fetch_retries", "0"),
+    ("PIP_RETRIES", "0"),
+    ("UV_OFFLINE", "1"),
+];
 
 pub fn toolchain_folders() -> impl Iterator<Item = PathBuf> {
     FOLDERS.iter().filter_map(|(name, _)| var_os(name)).map(PathBuf::from)
@@ -79,6 +86,8 @@ pub fn of(plan: &Plan, passed: &[String]) -> Vec<(String, OsString)> {
     variables.extend(FIXED.iter().map(constant));
     if plan.has_network {
         variables.extend(PROXIES.iter().copied().filter_map(inherited));
+        let has_no_login = |(_, url): &(String, OsString)| !url.as_encoded_bytes().contains(&b'@');
+        variables.extend(MIRRORS.iter().copied().filter_map(inherited).filter(has_no_login));
     } else {
         variables.extend(OFFLINE.iter().map(constant));
     }
@@ -111,6 +120,10 @@ pub fn of(plan: &Plan, passed: &[String]) -> Vec<(String, OsString)> {
         "GOPROXY",
         format!("file://{},{}", layout.user_home.join(caches::GO_DOWNLOADS).display(), upstream.display()).into(),
     );
+    // pnpm would otherwise put its store into the project, where it finds that it can make hard links.
+    for name in ["npm_config_store_dir", "pnpm_config_store_dir"] {
+        set(name, plan.pnpm_store().into());
+    }
     set("GOMODCACHE", home.join(".cache/go-mod").into());
     variables.extend(passed.iter().map(String::as_str).filter_map(inherited));
     variables.into_iter().collect()

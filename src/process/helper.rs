@@ -3,7 +3,7 @@
 use super::capture::Capture;
 use super::descendants::end_all_below;
 use super::wire::{self, Ending, Exit, Job, Order, Report};
-use super::{Plan, ports};
+use super::{Plan, ports, servers};
 use crate::protocol::{Context, Error, Result};
 use rustix::process::{Pid, Signal, WaitOptions};
 use std::collections::HashMap;
@@ -20,6 +20,7 @@ use tokio::sync::{mpsc, oneshot};
 pub const ARGUMENT: &str = "__sandbox";
 
 const REPORT_EVERY: Duration = Duration::from_millis(100);
+const LOOK_FOR_SERVERS: Duration = Duration::from_millis(500);
 
 /// Standard input is a socket to Muster. Its first line is the plan.
 pub fn main() -> Result<()> {
@@ -47,11 +48,24 @@ async fn serve() -> Result<()> {
     tokio::spawn(wire::write_all(outbox, writer));
     reports.send(Report::Ready).ok();
     let mut jobs: HashMap<u64, Running> = HashMap::new();
+    tokio::spawn(servers::serve_inside());
+    // It looks only while something runs.
+    let (mut listening, mut next_look) = (Default::default(), None);
     loop {
         tokio::select! {
+            _ = async { tokio::time::sleep_until(next_look?).await; Some(()) }, if next_look.is_some() => {
+                let found = servers::listening();
+                next_look = found.as_ref().map(|_| tokio::time::Instant::now() + LOOK_FOR_SERVERS);
+                if std::mem::replace(&mut listening, found.unwrap_or_default()) != listening {
+                    reports.send(Report::Listening(listening.clone())).ok();
+                }
+            }
             line = orders.next_line() => match line.ok().flatten().and_then(|line| serde_json::from_str(&line).ok()) {
                 Some(Order::Run(id, job)) => match start(&plan, id, job, &reports) {
-                    Ok(running) => drop(jobs.insert(id, running)),
+                    Ok(running) => {
+                        jobs.insert(id, running);
+                        next_look.get_or_insert_with(|| tokio::time::Instant::now() + LOOK_FOR_SERVERS);
+                    }
                     Err(error) => {
                         let exit = Exit { ending: Ending::NotStarted, output: error.to_string(), millis: 0 };
                         reports.send(Report::Exit(id, exit)).ok();
@@ -105,6 +119,9 @@ fn start(plan: &Plan, id: u64, job: Job, reports: &mpsc::UnboundedSender<Report>
     let mut shell = Command::new("bash");
     // A trap stops bash from replacing itself with the last program, so it stays to adopt the job's orphans.
     shell.arg("-c").arg(format!("trap : EXIT; {}", job.command));
+    for (name, value) in &job.variables {
+        shell.env(name, std::env::var(name).map_or(value.clone(), |held| format!("{held} {value}")));
+    }
     shell.current_dir(&dir).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0);
     // SAFETY: the closure makes two system calls, and neither allocates nor locks.
     unsafe { shell.pre_exec(adopt_orphans) };

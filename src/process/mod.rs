@@ -16,12 +16,15 @@ mod plan;
 mod ports;
 mod sandbox;
 mod seatbelt;
+mod servers;
+mod user;
 mod wire;
 
 pub use blocked::diagnose;
 pub use caches::lend_cargo_cache;
-pub use plan::{Layout, Plan};
+pub use plan::{Layout, Plan, has_gpu};
 pub use sandbox::Sandbox;
+pub use user::{Terminal, as_user};
 pub use wire::{Ending, Exit, Job};
 
 use crate::protocol::Level;

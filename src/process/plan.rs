@@ -141,6 +141,15 @@ impl Plan {
         if self.is_mounted() { &self.layout.checkout } else { &self.layout.files }
     }
 
+    pub fn pnpm_store(&self) -> PathBuf {
+        if self.is_mounted() { &self.layout.user_home } else { &self.layout.home }.join(".cache/pnpm-store")
+    }
+
+    /// The checkout's own files and folders that commands may read, relative to it.
+    pub fn exposed(&self) -> impl Iterator<Item = &Path> {
+        self.read.iter().filter_map(|path| path.strip_prefix(&self.layout.checkout).ok()).filter(|path| *path != "" && !path.iter().any(|name| name == ".."))
+    }
+
     /// For a host path outside the workspace, with its links resolved.
     pub fn can_read(&self, path: &Path) -> bool {
         self.allows(&self.read, path) || self.can_write(path)
@@ -203,6 +212,11 @@ fn system_secrets() -> Vec<PathBuf> {
         }
     }
     secrets
+}
+
+/// One that computes, as opposed to only drawing the screen.
+pub fn has_gpu() -> bool {
+    gpu_devices().iter().any(|device| !device.ends_with("dri"))
 }
 
 fn gpu_devices() -> Vec<PathBuf> {

@@ -35,10 +35,7 @@ impl Gateway {
             let listener = UnixListener::bind(folder.path().join(port.to_string()))?;
             listeners.spawn(async move {
                 while let Ok((mut inner, _)) = listener.accept().await {
-                    tokio::spawn(async move {
-                        let loopback = [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()];
-                        copy_bidirectional(&mut inner, &mut TcpStream::connect(&loopback[..]).await?).await
-                    });
+                    tokio::spawn(async move { copy_bidirectional(&mut inner, &mut connect(port).await?).await });
                 }
             });
         }
@@ -65,4 +62,21 @@ pub async fn listen_inside(plan: &Plan) -> Result<()> {
         }
     }
     Ok(())
+}
+
+pub async fn connect(port: u16) -> std::io::Result<TcpStream> {
+    TcpStream::connect(&[(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()][..]).await
+}
+
+/// Each listening port with its socket's inode. From the kernel's tables, so that no service gets a stray connection.
+pub fn listeners() -> Vec<(u16, String)> {
+    const LISTEN: &str = "0A";
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(|table| std::fs::read_to_string(table).unwrap_or_default());
+    let listener = |row: &str| match row.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, local, _, LISTEN, _, _, _, _, _, inode, ..] => {
+            Some((u16::from_str_radix(local.rsplit_once(':')?.1, 16).ok()?, inode.into()))
+        }
+        _ => None,
+    };
+    tables.iter().flat_map(|table| table.lines()).filter_map(listener).collect()
 }

@@ -1,8 +1,9 @@
 //! Muster's end of a sandbox: starts the helper, and sends it commands.
 
+use super::servers::Forwarder;
 use super::wire::{self, Exit, Job, Order, Report};
 use super::{Plan, bubblewrap, helper, ports, seatbelt};
-use crate::protocol::{Context, Error, Level, Result, text};
+use crate::protocol::{Context, Error, Level, Result, Server, text};
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::process::Stdio;
@@ -28,7 +29,8 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub async fn start(plan: &Plan) -> Result<Self> {
+    /// With `on_servers`, what listens inside is opened to the user, and reported.
+    pub async fn start(plan: &Plan, on_servers: Option<Box<dyn Fn(Vec<Server>) + Send + Sync>>) -> Result<Self> {
         let program = std::env::current_exe()?;
         let gateway = ports::Gateway::open(plan)?;
         let mut command = match plan.level {
@@ -39,7 +41,9 @@ impl Sandbox {
         // Unlike a pipe, a socket cannot be reopened through /proc by a command.
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         command.arg(helper::ARGUMENT).env_clear().envs(plan.environment.iter().cloned());
-        command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::piped());
+        let (to_helper, connections) = std::os::unix::net::UnixDatagram::pair()?;
+        let mut forwarder = Forwarder::new((plan.is_mounted() && !plan.has_network).then_some(to_helper));
+        command.stdin(OwnedFd::from(theirs)).stdout(OwnedFd::from(connections)).stderr(Stdio::piped());
         let mut child = command.spawn().context(|| "cannot start the sandbox")?;
         drop(command);
         ours.set_nonblocking(true)?;
@@ -63,10 +67,16 @@ impl Sandbox {
                     Ok(report @ Report::Exit(id, _)) => {
                         routes.send_modify(|jobs| drop(jobs.remove(&id).map(|job| job.send(report))));
                     }
+                    Ok(Report::Listening(ports)) => {
+                        if let Some(report) = &on_servers {
+                            report(forwarder.cover(ports).await);
+                        }
+                    }
                     _ => break,
                 }
             }
             child.wait().await.ok();
+            on_servers.into_iter().for_each(|report| report(Vec::new()));
             drop((gateway, when_gone));
         });
         let (stopping, next_id) = Default::default();

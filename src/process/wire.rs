@@ -14,6 +14,14 @@ pub struct Job {
     pub timeout: Option<Duration>,
     /// How many bytes of output to keep.
     pub keep: usize,
+    /// Each value follows what the variable holds already.
+    pub variables: Vec<(String, String)>,
+}
+
+impl Job {
+    pub fn new(command: impl Into<String>, dir: impl Into<PathBuf>, timeout: Option<Duration>, keep: usize) -> Self {
+        Self { command: command.into(), dir: dir.into(), timeout, keep, variables: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,6 +72,8 @@ pub enum Report {
     /// The end of what a job has printed so far.
     Output(u64, String),
     Exit(u64, Exit),
+    /// The ports that the commands listen on now.
+    Listening(std::collections::BTreeSet<u16>),
 }
 
 /// Writes messages until every sender is gone, or the other side is.

@@ -1,6 +1,6 @@
 //! What waits for the user in the one queue, and their answers.
 
-use super::{ApprovalId, TaskId};
+use super::{ApprovalId, Proposal, TaskId};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
@@ -23,6 +23,11 @@ pub enum Request {
         text: String,
         choices: Vec<String>,
     },
+    /// A reply is a yes, with another commit message.
+    Delivery(Proposal),
+    /// Git must prompt for a passphrase. The front end answers once it has let go of the terminal,
+    /// and takes it back at [`super::Event::TerminalFree`].
+    Terminal,
 }
 
 /// Something that the permission policy decides on.
@@ -42,6 +47,9 @@ pub enum Permission {
     Fetch(String),
     Read(PathBuf),
     Write(PathBuf),
+    /// To this branch, with nobody there to confirm.
+    Commit(String),
+    Push(String),
 }
 
 impl Permission {
@@ -54,6 +62,8 @@ impl Permission {
             Self::Fetch(_) => "download the project's dependencies".into(),
             Self::Read(_) => "read outside its workspace".into(),
             Self::Write(_) => "write outside its workspace".into(),
+            Self::Commit(_) => "commit".into(),
+            Self::Push(_) => "push".into(),
         }
     }
 
@@ -62,6 +72,7 @@ impl Permission {
             Self::Confined { subject: text, .. } | Self::Unconfined(text) | Self::Network(text) | Self::Fetch(text) => {
                 text.clone()
             }
+            Self::Commit(branch) | Self::Push(branch) => branch.clone(),
             Self::Read(path) | Self::Write(path) => path.display().to_string(),
         }
     }

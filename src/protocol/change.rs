@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// The hex id of a git tree in Muster's object store.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TreeId(pub String);
 
 impl TreeId {
@@ -18,12 +18,38 @@ pub struct Change {
     pub head: TreeId,
 }
 
+impl Change {
+    pub fn reversed(&self) -> Self {
+        Self { base: self.head.clone(), head: self.base.clone() }
+    }
+}
+
 /// The part of a change that a decision is about, as the user saw it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Selection {
     pub seen: Change,
-    /// Every file, when empty.
+    /// Whole files. With neither these nor lines, it is all of the change.
     pub paths: Vec<String>,
+    pub lines: Vec<Lines>,
+}
+
+impl Selection {
+    pub fn all(seen: Change) -> Self {
+        Self { seen, paths: Vec::new(), lines: Vec::new() }
+    }
+
+    pub fn is_all(&self) -> bool {
+        self.paths.is_empty() && self.lines.is_empty()
+    }
+}
+
+/// Some of one file's changed lines, each by its number on its own side.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lines {
+    pub path: String,
+    pub renamed_from: Option<String>,
+    pub removed: Vec<u32>,
+    pub added: Vec<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -49,16 +75,6 @@ impl std::fmt::Display for Stat {
     }
 }
 
-/// What an accept, a reject or an undo did.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Decided {
-    pub stat: Stat,
-    /// As the transcript has it.
-    pub summary: String,
-    /// What the user should know about an accepted change's evidence.
-    pub caveats: Vec<String>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Detail {
     Counts,
@@ -74,6 +90,8 @@ pub struct FileDiff {
     pub deletions: usize,
     /// What the lines do not show: a binary file, a new mode, a file too large to display.
     pub remark: Option<String>,
+    /// Differs whenever either side's content or mode does.
+    pub identity: String,
     pub lines: Vec<DiffLine>,
 }
 
@@ -107,16 +125,30 @@ impl FileStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DiffLine {
     pub kind: LineKind,
-    /// In the old file for a removed line, otherwise in the new one.
-    pub number: Option<u32>,
+    /// Its number in each file. In one that lacks it, the number of the line that comes next.
+    pub old: u32,
+    pub new: u32,
     pub text: String,
+}
+
+impl DiffLine {
+    pub fn is_changed(&self) -> bool {
+        matches!(self.kind, LineKind::Added | LineKind::Removed)
+    }
+
+    /// In the old file for a removed line, otherwise in the new one.
+    pub fn number(&self) -> u32 {
+        if self.kind == LineKind::Removed { self.old } else { self.new }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LineKind {
-    /// A hunk's header, or the mark for a missing final newline.
-    Marker,
+    /// Opens a hunk. Its text is the enclosing definition, if any.
+    Hunk,
+    /// Follows a file's last line where that has no line ending.
+    NoNewline,
     Context,
     Added,
     Removed,

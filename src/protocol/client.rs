@@ -68,6 +68,10 @@ macro_rules! commands {
 commands! {
     /// Stores the prompt before anything can fail, then starts the first turn.
     start: Start { folder: PathBuf, prompt: String, options: Options } -> Task;
+    /// One task for each entrant, all from the same prompt.
+    race: Race { folder: PathBuf, prompt: String, entrants: Vec<Options> } -> Vec<Task>;
+    /// Closes the other tasks of its race.
+    pick: Pick { task: TaskId } -> ();
     /// Starts a turn, or steers the one that is running.
     send: Send { task: TaskId, text: String } -> ();
     /// Carries on with a turn that failed, was stopped or was interrupted.
@@ -80,14 +84,47 @@ commands! {
     wait: Wait { task: TaskId } -> Task;
     /// Starts every check, manual ones included.
     check: Check { task: TaskId } -> ();
+    /// Sends the failures, old ones included, and the flags to the agent.
+    mend: Mend { task: TaskId } -> ();
     sync: Sync { task: TaskId } -> ();
+    /// Syncs without asking, and has the agent resolve the conflicts.
+    resolve: Resolve { task: TaskId } -> ();
     /// Lands in the checkout; for a sub-agent, in its parent's workspace.
-    accept: Accept { task: TaskId, selection: Selection, gate: Gate } -> Decided;
+    accept: Accept { task: TaskId, selection: Selection, gate: Gate } -> Landing;
+    /// Commits what is accepted, together with `selection`. Where someone attends, they confirm it.
+    deliver: Deliver { task: TaskId, selection: Option<Selection>, delivery: Delivery, gate: Gate } -> Landing;
+    /// Puts the selection into the checkout at once, in place of what is on trial there. Accept keeps it; undo takes it back.
+    try_out: TryOut { task: TaskId, selection: Selection } -> Landing;
+    /// Runs the package manager in the checkout, for the lock files that the last landing changed.
+    install: Install { task: TaskId } -> String;
     reject: Reject { task: TaskId, selection: Selection } -> Decided;
     undo: Undo { task: TaskId } -> Decided;
+    /// Returns the task that keeps what came after.
+    rewind: Rewind { task: TaskId, turn: usize } -> Task;
+    /// A new task as this one was before `turn`, or as it is now.
+    fork: Fork { task: TaskId, turn: Option<usize> } -> Task;
+
+    /// Replaces the marks of one file.
+    mark: Mark { task: TaskId, path: String, marks: Marks } -> ();
+    /// Adds a comment, or rewrites the one with its id. Without text, removes it.
+    comment: Comment { task: TaskId, comment: super::Comment } -> ();
+    /// Rejects `rejected`, and starts a turn on that and on every comment.
+    feed_back: FeedBack { task: TaskId, rejected: Option<Selection> } -> ();
+    /// Starts a sub-agent whose findings become comments. `entrant` is an agent or a model.
+    ask_reviewer: AskReviewer { task: TaskId, entrant: Option<String> } -> TaskId;
+    /// The task's files on disk, for the user's own editor or shell.
+    visit: Visit { task: TaskId } -> PathBuf;
+    /// Takes in what the user changed on that visit.
+    leave: Leave { task: TaskId } -> ();
+    /// Copies the task's outputs, or those named, into `folder` or else the checkout. Overwrites nothing.
+    copy_out: CopyOut { task: TaskId, paths: Vec<String>, folder: Option<PathBuf> } -> String;
+    /// Puts exactly the needs that are in force into the card's file.
+    save_card: SaveCard { folder: PathBuf, needs: Vec<Need> } -> ();
     /// Stops the task and frees its workspace. Its transcript and change stay.
     close: Close { task: TaskId } -> ();
     answer: Answer { approval: ApprovalId, answer: Answer } -> ();
+    /// Frees disk down to the limit, or all that can be freed. Returns the bytes in use before and after.
+    tidy: Tidy { folder: PathBuf, frees_all: bool } -> (u64, u64);
     /// Stops every task and saves every workspace.
     shutdown: Shutdown {} -> ();
 
@@ -100,19 +137,14 @@ commands! {
     items: Items { task: TaskId, before: Option<ItemId>, limit: usize } -> Page;
     diff: Diff { task: TaskId, change: Change, detail: Detail } -> Vec<FileDiff>;
     patch: Patch { task: TaskId, change: Change } -> Vec<u8>;
+    /// A file's text in one tree.
+    text: Text { task: TaskId, tree: TreeId, path: String } -> Option<String>;
+    review: Review { task: TaskId } -> super::Review;
+    turns: Turns { task: TaskId } -> Vec<Turn>;
+    card: Card { folder: PathBuf } -> super::Card;
     snapshots: Snapshots { task: TaskId } -> Vec<Snapshot>;
     /// What the latest landing that is not undone accepted.
     landed: Landed { task: TaskId } -> Option<Change>;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Gate {
-    /// Needs the task's branch, no conflict markers, and a pass from the checks that wait for an accept.
-    Careful,
-    /// The user has seen the verdict, and wants the change all the same.
-    SkipChecks,
-    Anyway,
 }
 
 /// A project, as a front end needs it on opening.
@@ -122,6 +154,7 @@ pub struct Overview {
     /// What a new task would use, or why none can start.
     pub model: Result<String>,
     pub warnings: Vec<String>,
+    pub has_seen_card: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -154,6 +187,15 @@ pub enum Event {
     Settled {
         approval: ApprovalId,
     },
+    /// Its marks or comments have changed, other than by `mark`.
+    Reviewed {
+        task: TaskId,
+    },
+    /// Its later items are gone.
+    Rewound {
+        task: TaskId,
+    },
+    TerminalFree,
     /// The events asked for are no longer kept: query afresh.
     Gap,
 }

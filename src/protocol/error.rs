@@ -19,6 +19,7 @@ pub enum ErrorKind {
     Other,
     /// The agent or its model failed, as opposed to Muster or its set-up.
     Agent,
+    Checks,
     Credentials,
     NoSuchTask,
     Usage,

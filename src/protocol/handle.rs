@@ -24,6 +24,7 @@ pub enum TaskRequest {
     Delegate(Brief, Responder<TaskId>),
     Collect(TaskId, Responder<Outcome>),
     StopChild(TaskId, Responder<()>),
+    Deliver(Delivery, Responder<Decided>),
 }
 
 pub enum Progress {
@@ -114,6 +115,11 @@ impl TaskHandle {
 
     pub async fn stop_child(&self, child: TaskId) -> Result<()> {
         self.call(|reply| TaskRequest::StopChild(child, reply)).await
+    }
+
+    /// Asks for the task's work to be committed. The user decides, and Muster runs git.
+    pub async fn deliver(&self, delivery: Delivery) -> Result<Decided> {
+        self.call(|reply| TaskRequest::Deliver(delivery, reply)).await
     }
 
     async fn call<T>(&self, request: impl FnOnce(Responder<T>) -> TaskRequest) -> Result<T> {

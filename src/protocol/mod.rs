@@ -1,22 +1,32 @@
 //! The data that every floor shares, and the two handles that carry it. Nothing here does I/O.
 
 mod approval;
+mod card;
 mod change;
 mod client;
 mod error;
+mod evidence;
 mod handle;
 mod item;
+mod landing;
+mod race;
+mod review;
 mod sandbox;
 mod task;
 pub mod text;
 mod verdict;
 
 pub use approval::*;
+pub use card::*;
 pub use change::*;
 pub use client::*;
 pub use error::*;
+pub use evidence::*;
 pub use handle::*;
 pub use item::*;
+pub use landing::*;
+pub use race::*;
+pub use review::*;
 pub use sandbox::*;
 pub use task::*;
 pub use verdict::*;

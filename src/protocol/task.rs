@@ -1,6 +1,6 @@
 //! A task: an agent, a transcript, a workspace and a verdict.
 
-use super::{Change, CheckSpec, Error, Stat, TaskId, TreeId, Verdict, Verification};
+use super::{AgentCommit, Branched, Change, CheckSpec, Error, Stat, TaskId, TreeId, Verdict, Verification};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
@@ -29,6 +29,23 @@ pub struct Task {
     /// How many landings undo can still revert.
     pub landings: u32,
     pub verification: Option<Verification>,
+    /// The checks on the tree that a landing would give, where that is not head.
+    pub landing_checks: Option<Verification>,
+    /// Head as it was before the latest turn.
+    pub turn_base: Option<TreeId>,
+    /// What is in the checkout on trial: base, and base with that part of the change.
+    pub trial: Option<Change>,
+    /// The checkout before and after, while it is being written. Found after a crash, it is rolled back.
+    pub writing: Option<Change>,
+    pub commits: Vec<AgentCommit>,
+    pub branched: Option<Branched>,
+    /// The first task of the race that this one runs in.
+    pub race: Option<TaskId>,
+    /// The other open tasks whose changes conflict with this one's.
+    pub clashes: Vec<TaskId>,
+    pub servers: Vec<Server>,
+    /// Ignored files and folders that it made, which no diff shows.
+    pub outputs: Vec<String>,
     /// This task's calls and those of its sub-agents. Absent where a model reported none.
     pub usage: Option<Usage>,
     pub context: Option<ContextUse>,
@@ -68,7 +85,27 @@ impl Task {
     }
 
     pub fn is_checking(&self) -> bool {
-        self.verification.as_ref().is_some_and(|run| run.verdict().is_none())
+        self.verification.iter().chain(&self.landing_checks).any(|run| run.verdict().is_none())
+    }
+
+    /// The branch that holds all of its pending change.
+    pub fn shipped_to(&self) -> Option<&str> {
+        let is_current = |branched: &&Branched| self.change.as_ref().is_some_and(|change| change.head == branched.head);
+        self.branched.as_ref().filter(is_current).map(|branched| &*branched.name)
+    }
+}
+
+/// A port that one of a task's commands listens on.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Server {
+    pub inside: u16,
+    /// On the user's loopback.
+    pub outside: u16,
+}
+
+impl std::fmt::Display for Server {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "http://localhost:{}", self.outside)
     }
 }
 
@@ -84,6 +121,8 @@ pub struct Options {
     pub in_place: bool,
     /// `muster run` started it without `--review`, so resuming it applies a verified result too.
     pub applies_itself: bool,
+    /// It reviews its parent's change, and nothing that it writes is merged.
+    pub reviews: bool,
     /// The only tools on offer.
     pub tools: Option<Vec<String>>,
     /// For the task and its sub-agents together.

@@ -1,10 +1,14 @@
 //! The SQLite store. Everything is written as it happens, and several processes may share it.
 
+mod checks;
 mod history;
 mod items;
 mod ledger;
+mod reviews;
 mod tasks;
+mod turns;
 
+pub use history::{Landed, Posting};
 pub use ledger::{CallOutcome, Ticket};
 
 use crate::protocol::{Context, Error, Result};
@@ -16,7 +20,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 /// Step N takes the schema from version N to N + 1.
-const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
 
 /// Selects a task and its sub-agents at every depth, for the task bound to `?1`.
 const FAMILY: &str =
@@ -44,6 +48,13 @@ impl Store {
         let connection = self.connection();
         connection.prepare_cached(sql)?.execute(params).context(|| "cannot write to Muster's database")?;
         Ok(connection.last_insert_rowid())
+    }
+
+    fn atomically<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let mut connection = self.connection();
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let value = work(&transaction).and_then(|value| Ok(transaction.commit().map(|()| value)?));
+        value.context(|| "cannot write to Muster's database")
     }
 
     fn query<T>(

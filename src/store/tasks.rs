@@ -5,6 +5,8 @@ use crate::protocol::{Error, ErrorKind, Result, Task, TaskId};
 use rusqlite::{Row, params};
 use std::path::Path;
 
+pub(super) const SAVE: &str = "UPDATE tasks SET record = ? WHERE id = ?";
+
 impl Store {
     pub fn create_task(&self, task: &Task) -> Result<TaskId> {
         let row = params![task.parent.map(|id| id.0), task.root.to_string_lossy(), serde_json::to_string(task)?];
@@ -12,7 +14,7 @@ impl Store {
     }
 
     pub fn save_task(&self, task: &Task) -> Result<()> {
-        self.execute("UPDATE tasks SET record = ? WHERE id = ?", params![serde_json::to_string(task)?, task.id.0])
+        self.execute(SAVE, params![serde_json::to_string(task)?, task.id.0])
     }
 
     /// Returns false if it was claimed already, by a process that never released it.
@@ -29,6 +31,24 @@ impl Store {
     /// Tasks that a process holds, or held when it died.
     pub fn claimed_tasks(&self) -> Result<Vec<TaskId>> {
         self.query("SELECT id FROM tasks WHERE owned", [], |row| row.get(0).map(TaskId))
+    }
+
+    /// They were made together, so the first one's number bounds the search.
+    pub fn race(&self, first: TaskId) -> Result<Vec<Task>> {
+        self.query(
+            "SELECT id, record FROM tasks WHERE id BETWEEN ?1 AND ?1 + 200 AND record ->> 'race' = ?1",
+            [first.0],
+            read,
+        )
+    }
+
+    /// The tasks of a project that some Muster has open.
+    pub fn open_tasks(&self, root: &Path) -> Result<Vec<Task>> {
+        self.query(
+            "SELECT id, record FROM tasks INDEXED BY tasks_owned WHERE owned AND root = ?",
+            [root.to_string_lossy()],
+            read,
+        )
     }
 
     pub fn task(&self, id: TaskId) -> Result<Task> {

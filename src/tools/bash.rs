@@ -74,7 +74,7 @@ pub async fn execute(
     on_output: impl FnMut(String),
 ) -> Result<Outcome> {
     let Bench { workspace, task, .. } = bench;
-    let job = Job { command, dir: workspace.subdir.clone(), timeout, keep: KEPT_OUTPUT };
+    let job = Job::new(command, &workspace.subdir, timeout, KEPT_OUTPUT);
     let Ran { exit, blocked } = workspace.run(job, network, task, on_output).await?;
     let time = text::duration(exit.millis);
     if exit.ending.is_success() {

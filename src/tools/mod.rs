@@ -2,6 +2,7 @@
 
 pub mod bash;
 mod delegate;
+pub mod door;
 mod edit;
 mod files;
 mod glob;
@@ -26,7 +27,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-static TOOLS: [&dyn Tool; 10] = [
+static TOOLS: [&dyn Tool; 11] = [
     &read::Read,
     &write::Write,
     &edit::Edit,
@@ -37,6 +38,7 @@ static TOOLS: [&dyn Tool; 10] = [
     &job::Job,
     &talk::Todo,
     &talk::Ask,
+    &door::Use,
 ];
 
 trait Tool: Sync {

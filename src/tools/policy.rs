@@ -7,7 +7,7 @@ use globset::{GlobBuilder, GlobMatcher, escape};
 /// For these, "always" covers the subcommand with any arguments. For others it covers one exact command.
 const WITH_SUBCOMMANDS: &[&str] = &["cargo", "npm", "pnpm", "yarn", "bun", "go", "pip", "uv", "git", "make"];
 
-/// `NAME` or `NAME(GLOB)`, where the name is a tool's, `network` or `fetch`.
+/// `NAME` or `NAME(GLOB)`, where the name is a tool's, `network`, `fetch`, `commit` or `push`.
 #[derive(Clone, Debug)]
 pub struct Rule {
     source: String,
@@ -23,10 +23,10 @@ impl std::str::FromStr for Rule {
             .strip_suffix(')')
             .and_then(|rest| rest.split_once('('))
             .map_or((source, None), |(name, glob)| (name, Some(glob)));
-        let names = || super::names().chain(["network", "fetch"]);
+        let names = || super::names().chain(["network", "fetch", "commit", "push"]);
         if !names().any(|known| known == name) {
             let meant = text::nearest(name, names()).map_or(String::new(), |name| format!(" (did you mean `{name}`?)"));
-            return Err(format!("`{source}` is not network, fetch, a tool's name or TOOL(GLOB){meant}"));
+            return Err(format!("`{source}` is not network, fetch, commit, push, a tool's name or TOOL(GLOB){meant}"));
         }
         let glob = glob
             .map(|glob| GlobBuilder::new(glob).backslash_escape(false).build())
@@ -84,6 +84,8 @@ impl Policy {
             Permission::Fetch(_) => (&["fetch", "network"], false),
             Permission::Read(_) => (&["read"], false),
             Permission::Write(_) => (&["write", "edit"], false),
+            Permission::Commit(_) => (&["commit"], false),
+            Permission::Push(_) => (&["push"], false),
         };
         let named = |rules: &'_ [Rule]| {
             rules.iter().filter(|rule| names.contains(&rule.name.as_str())).cloned().collect::<Vec<_>>()

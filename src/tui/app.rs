@@ -1,16 +1,21 @@
 //! What the workstation knows, and how the engine's events and replies change it.
 
 use super::approval::Approvals;
+use super::card::CardView;
 use super::cards::Unfolded;
 use super::composer::Composer;
+use super::errands::Errand;
 use super::highlight::{Highlighted, Highlighter};
 use super::keymap::Keymap;
 use super::overlay::Overlay;
-use super::panes::{DiffView, Pane};
+use super::panes::{Pane, VerifyView};
+use super::review::DiffView;
 use super::theme::Theme;
 use super::transcript::{PAGE, Transcript};
 use super::{Look, Opening};
-use crate::protocol::{ApprovalId, Client, Detail, Event, Level, Options, Overview, Result, State, Task, TaskId, Tone};
+use crate::protocol::{
+    ApprovalId, Client, Event, Level, Options, Overview, Request, Result, State, Task, TaskId, Tone,
+};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use std::collections::{BTreeMap, HashMap};
@@ -55,8 +60,13 @@ pub struct App {
     drafts: BTreeMap<Option<TaskId>, String>,
     pub last_stray_key: Option<std::time::Instant>,
     pub diff: DiffView,
-    /// How many rows the Verify pane is scrolled up from its end.
-    pub verify_back: usize,
+    pub verify: VerifyView,
+    pub card: Option<CardView>,
+    /// No key has been pressed since a landing was asked for, so its outcome may open a dialog.
+    pub has_been_still: bool,
+    /// The user has asked for this task to be committed, and its card is yet to come.
+    pub awaits_proposal: Option<TaskId>,
+    pub errand: Option<Errand>,
     pub approvals: Approvals,
     pub overlay: Option<Overlay>,
     /// Stays until the next key.
@@ -91,7 +101,11 @@ impl App {
             drafts: BTreeMap::new(),
             last_stray_key: None,
             diff: DiffView::default(),
-            verify_back: 0,
+            verify: VerifyView::default(),
+            card: None,
+            has_been_still: false,
+            awaits_proposal: None,
+            errand: None,
             approvals: Approvals::default(),
             overlay: None,
             toast: None,
@@ -170,10 +184,37 @@ impl App {
             Event::Removed { task, item } => {
                 self.transcripts.get_mut(&task).into_iter().for_each(|transcript| transcript.remove(item))
             }
-            Event::Asked { approval } => self.approvals.push(approval),
+            Event::Asked { approval } if approval.request == Request::Terminal => {
+                self.errand = Some(Errand::Git(approval.id))
+            }
+            Event::Asked { approval } => {
+                let is_awaited = matches!(approval.request, Request::Delivery(_))
+                    && self.awaits_proposal.take() == Some(approval.task);
+                let is_first = self.approvals.waiting().len() == 0;
+                self.approvals.push(approval);
+                if is_awaited && is_first && self.has_been_still {
+                    self.focus_approval();
+                }
+            }
+            Event::Reviewed { task } if self.selected == Some(task) => self.diff.forget_review(),
+            Event::Rewound { task } => drop(self.transcripts.insert(task, Transcript::stored())),
+            Event::Reviewed { .. } | Event::TerminalFree => {}
             Event::Settled { approval } => self.settle(approval),
             Event::Gap => self.transcripts.values_mut().for_each(|transcript| *transcript = Transcript::stored()),
         }
+    }
+
+    pub fn inform(&mut self, text: impl Into<String>) {
+        self.toast = Some((Tone::Info, text.into()));
+    }
+
+    /// Takes a task and its sub-agents off the screen.
+    pub fn forget(&mut self, id: TaskId) {
+        let family = Vec::from_iter(
+            self.tasks.get(&id).into_iter().flat_map(|task| self.family(task, 0)).map(|(_, task)| task.id),
+        );
+        self.tasks.retain(|id, _| !family.contains(id));
+        self.transcripts.retain(|id, _| !family.contains(id));
     }
 
     pub fn task(&self) -> Option<&Task> {
@@ -189,7 +230,8 @@ impl App {
             self.end_reply();
             self.drafts.insert(std::mem::replace(&mut self.selected, task), self.composer.take());
             self.composer.insert(&self.drafts.remove(&task).unwrap_or_default());
-            (self.diff, self.verify_back) = (DiffView::default(), 0);
+            self.diff.renew();
+            self.verify = VerifyView::default();
         }
     }
 
@@ -213,7 +255,7 @@ impl App {
         self.is_busy() || self.approvals.is_arming()
     }
 
-    /// Asks for what the frame just drawn lacked. One diff is in flight at a time, and the latest wins.
+    /// Asks for what the frame just drawn lacked.
     pub fn fetch_missing(&mut self) {
         let Some(id) = self.selected else { return };
         if let Some(before) = self.transcript().and_then(Transcript::wants_older) {
@@ -221,19 +263,15 @@ impl App {
                 app.transcripts.entry(id).or_default().take_page(page);
             });
         }
-        if let Some(change) =
-            self.task().and_then(|task| task.change.clone()).filter(|change| change.base != change.head)
-            && self.diff.wants(&change)
-        {
-            self.attempt(self.client.diff(id, change.clone(), Detail::Lines), move |app, files| {
-                app.diff.take(change, files)
-            });
-        }
+        self.fetch_review();
     }
 
     pub fn load_overview(&mut self) {
         self.request(self.client.overview(self.folder.clone()), |app, overview| {
             let before = app.overview.replace(overview.clone());
+            if before.is_none() && !overview.has_seen_card {
+                app.load_new_card();
+            }
             if before.is_none_or(|before| before.warnings != overview.warnings) && !overview.warnings.is_empty() {
                 app.toast = Some((Tone::Warning, overview.warnings.join("\n")));
             }
@@ -271,6 +309,10 @@ impl App {
     pub fn farewell(&mut self) -> String {
         let roots = self.tasks.values().filter(|task| task.parent.is_none());
         let line = |task: &Task| match task.has_pending_change() {
+            _ if task.trial.is_some() => Some(format!(
+                "Task {0} is on trial in your checkout: muster task accept {0}, or muster task undo {0}\n",
+                task.id
+            )),
             true => Some(format!("Task {0} has a pending change to {1}: muster --resume {0}\n", task.id, task.stat)),
             false => (self.selected == Some(task.id) || task.state.is_live())
                 .then(|| format!("To return to task {0}: muster --resume {0}\n", task.id)),

@@ -8,7 +8,7 @@ use super::app::Focus;
 use super::keymap::Scope;
 use super::panes::{Emphasis, draw_lines};
 use super::wrap::{hang, span, wrap};
-use crate::protocol::{Answer, Approval, ApprovalId, Permission, Request, Tone};
+use crate::protocol::{Answer, Approval, ApprovalId, Permission, Proposal, Request, Tone};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
@@ -67,12 +67,15 @@ impl App {
     pub fn answer(&mut self, action: Action) {
         let Focus::Approval(id) = self.focus else { return };
         let answer = match (action, self.approvals.answerable(id)) {
-            (Action::Allow, Some(Request::Permission { .. })) => Answer::Once,
+            (Action::Allow, Some(Request::Permission { .. } | Request::Delivery(_))) => Answer::Once,
             (Action::Always, Some(Request::Permission { always, .. })) if !always.is_empty() => Answer::Always,
             (Action::Deny, Some(_)) => Answer::Deny { reason: String::new() },
-            (Action::Explain, Some(_)) => {
+            (Action::Explain, Some(Request::Delivery(Proposal { message: None, .. }))) => return,
+            (Action::Explain, Some(request)) => {
+                let draft = if let Request::Delivery(proposal) = request { proposal.message.clone() } else { None };
                 self.end_reply();
                 self.approvals.reply = Some((id, self.composer.take()));
+                self.composer.insert(&draft.unwrap_or_default());
                 return self.focus = Focus::Composer;
             }
             _ => return,
@@ -93,7 +96,9 @@ impl App {
         let Some((id, _)) = self.approvals.reply else { return false };
         let text = self.composer.take();
         match self.approvals.answerable(id) {
-            Some(Request::Question { .. }) if !text.trim().is_empty() => self.give(id, Answer::Reply(text)),
+            Some(Request::Question { .. } | Request::Delivery(_)) if !text.trim().is_empty() => {
+                self.give(id, Answer::Reply(text))
+            }
             _ => self.give(id, Answer::Deny { reason: text }),
         }
         true
@@ -101,7 +106,12 @@ impl App {
 
     /// Gives the composer its draft back. Returns whether it had been taking an answer.
     pub fn end_reply(&mut self) -> bool {
-        self.approvals.reply.take().map(|(_, draft)| self.composer.restore(&draft)).is_some()
+        let is_commit_message =
+            self.approvals.queue.front().is_some_and(|head| matches!(head.request, Request::Delivery(_)));
+        let Some((_, draft)) = self.approvals.reply.take() else { return false };
+        is_commit_message.then(|| self.composer.take());
+        self.composer.restore(&draft);
+        true
     }
 
     fn give(&mut self, id: ApprovalId, answer: Answer) {
@@ -127,7 +137,14 @@ impl App {
     pub fn approval_lines(&self, width: usize) -> Vec<Line<'static>> {
         let theme = &self.theme;
         match self.approvals.queue.front().map(|head| &head.request) {
-            None => Vec::new(),
+            None | Some(Request::Terminal) => Vec::new(),
+            Some(Request::Delivery(Proposal { message, facts, .. })) => {
+                let message = message
+                    .iter()
+                    .filter(|_| !self.approvals.is_replying())
+                    .flat_map(|message| wrap(&[span(message, theme.code)], width));
+                facts.iter().flat_map(|(tone, fact)| self.cards(width).notice(*tone, fact)).chain(message).collect()
+            }
             Some(Request::Question { text, choices }) => {
                 let choice = |(number, choice): (usize, &String)| {
                     hang(span(&format!("{number}  "), theme.accent), &[span(choice, Style::new())], width)
@@ -157,7 +174,8 @@ impl App {
 
         let title = match &head.request {
             Request::Permission { permission, .. } => format!("Task {} wants to {}", head.task, permission.action()),
-            Request::Question { .. } => format!("Task {} asks", head.task),
+            Request::Delivery(proposal) => format!("Task {}: {}?", head.task, proposal.action),
+            Request::Question { .. } | Request::Terminal => format!("Task {} asks", head.task),
         };
         let unseen = lines.len().saturating_sub(room + self.approvals.top);
         let notes = [
@@ -171,8 +189,23 @@ impl App {
         let label = |action| self.keymap.label(Scope::Approval, action).unwrap_or_default();
         let keys = match &head.request {
             _ if !self.approvals.is_armed => Vec::new(),
+            Request::Delivery(_) if self.approvals.is_replying() => {
+                vec![("enter".into(), "commit with this message"), ("esc".into(), "back")]
+            }
             _ if self.approvals.is_replying() => vec![("enter".into(), "send what you type"), ("esc".into(), "back")],
             _ if !is_focused => vec![(label(Action::Answer), "answer")],
+            Request::Terminal => Vec::new(),
+            Request::Delivery(proposal) => {
+                let all = [
+                    (Action::Allow, "do it"),
+                    (Action::Explain, "edit the message"),
+                    (Action::Deny, "no"),
+                    (Action::Compose, "later"),
+                ];
+                let offered =
+                    all.into_iter().filter(|(action, _)| proposal.message.is_some() || *action != Action::Explain);
+                offered.map(|(action, word)| (label(action), word)).collect()
+            }
             Request::Question { choices, .. } => {
                 let choose = (!choices.is_empty()).then(|| (format!("1-{}", choices.len().min(9)), "choose"));
                 choose

@@ -15,8 +15,15 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 const LONGEST_LINE: usize = 1000;
 const MOST_BLOCKS: usize = 256;
 
-/// An item, and where in its text the block starts. That text only ever grows.
-pub type BlockKey = (ItemId, usize);
+/// Whose text a block is part of, and where in it the block starts. That text only ever grows.
+pub type BlockKey = (Owner, usize);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Owner {
+    Item(ItemId),
+    /// One version of a file of the diff.
+    File(u64),
+}
 
 pub struct CodeBlock {
     pub key: BlockKey,
@@ -64,6 +71,18 @@ impl Highlighter {
         part: Range<usize>,
         shown: &'a str,
     ) -> Vec<Span<'a>> {
+        let (mut spans, mut done) = (Vec::new(), 0);
+        for (style, end) in self.runs(block, line).iter().filter(|(_, end)| *end > part.start) {
+            let end = shown.floor_char_boundary(end - part.start);
+            spans.push(Span::styled(&shown[done..end], *style));
+            done = end;
+        }
+        spans.push(Span::raw(&shown[done..]));
+        spans
+    }
+
+    /// Empty until the colours have arrived.
+    pub fn runs(&mut self, block: &Arc<CodeBlock>, line: usize) -> &[(Style, usize)] {
         if self.blocks.len() > MOST_BLOCKS {
             self.blocks.clear();
         }
@@ -77,14 +96,7 @@ impl Highlighter {
             });
             worker.send((block.clone(), std::mem::replace(asked, whole_lines))).ok();
         }
-        let (mut spans, mut done) = (Vec::new(), 0);
-        for (style, end) in lines.get(line).into_iter().flatten().filter(|(_, end)| *end > part.start) {
-            let end = shown.floor_char_boundary(end - part.start);
-            spans.push(Span::styled(&shown[done..end], *style));
-            done = end;
-        }
-        spans.push(Span::raw(&shown[done..]));
-        spans
+        lines.get(line).map_or(&[], Vec::as_slice)
     }
 }
 
@@ -106,7 +118,14 @@ fn work(theme: &Theme, requests: &mpsc::Receiver<(Arc<CodeBlock>, usize)>, resul
 
     // A streaming block carries on from the lines that it has done.
     let mut open: HashMap<BlockKey, (HighlightLines, usize)> = HashMap::new();
-    for (block, asked_before) in requests {
+    // The latest request is for what is on screen, so it goes first.
+    let mut waiting: Vec<(Arc<CodeBlock>, usize)> = Vec::new();
+    loop {
+        for (block, asked_before) in requests.iter().take(usize::from(waiting.is_empty())).chain(requests.try_iter()) {
+            let earlier = waiting.extract_if(.., |(other, _)| other.key == block.key).map(|(_, asked)| asked).min();
+            waiting.push((block, earlier.map_or(asked_before, |earlier| earlier.min(asked_before))));
+        }
+        let Some((block, asked_before)) = waiting.pop() else { return };
         let language = block.language.split([' ', ',', '{']).next().unwrap_or_default();
         let Some(syntax) = syntaxes.find_syntax_by_token(if language == "shell" { "sh" } else { language }) else {
             continue;

@@ -7,8 +7,10 @@ use super::decisions::Extent;
 use super::keymap::Scope;
 use super::overlay::Overlay;
 use super::panes::Pane;
+use super::pickers::Going;
+use super::review::Range;
 use super::screen::Screen;
-use crate::protocol::{Options, State, TaskId, Tone, text};
+use crate::protocol::{Delivery, Mark, Options, Spot, State, TaskId, Tone, text};
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use std::time::{Duration, Instant};
 
@@ -22,10 +24,13 @@ impl App {
                 Some(Action::Suspend) => screen.suspend(),
                 action => self.key(key, action),
             },
-            Event::Paste(text) if self.overlay.is_none() => {
-                self.focus = Focus::Composer;
-                self.composer.insert(&text);
-            }
+            Event::Paste(text) => match self.overlay.take() {
+                Some(overlay) => self.paste_into(overlay, &text),
+                None => {
+                    (self.focus, self.has_been_still) = (Focus::Composer, false);
+                    self.composer.insert(&text);
+                }
+            },
             Event::Resize(..) => screen.forget(),
             _ => {}
         }
@@ -34,13 +39,15 @@ impl App {
     pub fn scope(&self) -> Scope {
         match self.focus {
             Focus::Composer => Scope::Composer,
+            Focus::Pane if self.pane == Pane::Diff => Scope::Diff,
+            Focus::Pane if self.pane == Pane::Verify => Scope::Verify,
             Focus::Pane => Scope::Pane,
             Focus::Approval(_) => Scope::Approval,
         }
     }
 
     fn key(&mut self, key: KeyEvent, action: Option<Action>) {
-        self.toast = None;
+        (self.toast, self.has_been_still) = (None, false);
         if self.is_typing_into_pane(key, action) {
             let back = self.keymap.label(Scope::Pane, Action::Compose).unwrap_or_default();
             return self.toast =
@@ -72,8 +79,8 @@ impl App {
         let goes_on = self.last_stray_key.take().is_some_and(|at| at.elapsed() < TYPING_PAUSE)
             && (is_letter || key.code == KeyCode::Enter);
         let begins = match self.overlay {
-            Some(Overlay::Palette { .. }) => false,
             Some(Overlay::Confirm { .. }) => is_letter,
+            Some(_) => false,
             None => is_letter && action.is_none(),
         };
         if self.focus == Focus::Pane && (goes_on || begins) {
@@ -84,10 +91,12 @@ impl App {
 
     /// `argument` is what followed a slash command.
     pub fn perform(&mut self, action: Action, argument: &str) {
-        let page = (self.size.height as isize / 2).max(1);
+        let page = if self.scope() == Scope::Diff { self.diff.page() } else { (self.size.height as isize / 2).max(1) };
+        let message = Some(argument.to_owned()).filter(|text| !text.is_empty());
         match action {
             Action::Send => self.submit(),
             Action::Newline => self.composer.insert("\n"),
+            Action::Compose if self.scope() == Scope::Diff && self.diff.end_modes() => {}
             Action::Compose => self.compose(),
             Action::New => self.new_task(argument),
             Action::NextTask => self.select_next(),
@@ -99,17 +108,51 @@ impl App {
             Action::Sync => self.on_task(|app, id| app.request(app.client.sync(id), |app, ()| app.load_overview())),
             Action::Model => self.switch_model(argument),
             Action::Close => self.on_task(Self::confirm_close),
-            Action::Accept => self.confirm_accept(Extent::All),
+            Action::Accept => self.confirm_accept(Extent::Marked),
             Action::AcceptFile => self.confirm_accept(Extent::File),
-            Action::Reject => self.confirm_reject(Extent::All),
+            Action::Reject => self.confirm_reject(Extent::Marked),
             Action::RejectFile => self.confirm_reject(Extent::File),
             Action::Undo => self.on_task(Self::confirm_undo),
+            Action::Try => self.confirm_try(),
+            Action::Commit => self.commit(Delivery { message, ..Delivery::default() }),
+            Action::Push => self.commit(Delivery { message, push: true, branch: None }),
+            Action::Branch => self.commit(Delivery { branch: Some(argument.into()), ..Delivery::default() }),
+            Action::Feedback => self.on_task(Self::confirm_feedback),
+            Action::Mend => self.on_task(Self::confirm_mend),
+            Action::SecondOpinion => self.on_task(|app, id| app.command(app.client.ask_reviewer(id, message))),
+            Action::Editor => self.on_task(|app, id| app.open_editor(id, app.spot())),
+            Action::Shell => self.on_task(Self::open_shell),
+            Action::CopyOut => self.on_task(Self::pick_output),
+            Action::Rewind => self.on_task(|app, id| app.pick_turn(id, Going::Rewind)),
+            Action::Fork => self.on_task(|app, id| app.pick_turn(id, Going::Fork)),
+            Action::Race => self.start_race(argument),
+            Action::Compare => self.compare(),
+            Action::Pick => self.on_task(Self::confirm_pick),
+            Action::Project => self.open_card(),
+            Action::Files => self.pick_file(),
+            Action::Search if self.focus_diff() => self.open_search(),
+            Action::Split if self.focus_diff() => self.diff.is_split ^= true,
+            Action::LastTurn if self.focus_diff() => {
+                self.set_range(if self.diff.range == Range::LastTurn { Range::Whole } else { Range::LastTurn })
+            }
+            Action::Search | Action::Split | Action::LastTurn => {}
+            Action::NextHunk => self.diff.step_hunk(1),
+            Action::PreviousHunk => self.diff.step_hunk(-1),
+            Action::NextMatch => self.step_match(1),
+            Action::PreviousMatch => self.step_match(-1),
+            Action::Jump => self.on_task(Self::jump),
+            Action::MoreContext => self.diff.widen(),
+            Action::Select => self.diff.toggle_selection(),
+            Action::MarkAccept => self.mark(Some(Mark::Accept), Extent::Marked),
+            Action::MarkReject => self.mark(Some(Mark::Reject), Extent::Marked),
+            Action::MarkFileAccept => self.mark(Some(Mark::Accept), Extent::File),
+            Action::MarkFileReject => self.mark(Some(Mark::Reject), Extent::File),
+            Action::Unmark => self.unmark(),
+            Action::Comment => self.comment(),
+            Action::Answer if self.approvals.waiting().len() == 0 && self.is_card_due() => self.open_card(),
             Action::Answer => self.focus_approval(),
             Action::Allow | Action::Always | Action::Deny | Action::Explain => self.answer(action),
-            Action::Review if self.panes().contains(&Pane::Diff) => {
-                (self.focus, self.pane, self.is_zoomed) = (Focus::Pane, Pane::Diff, true)
-            }
-            Action::Review => self.toast = Some((Tone::Info, "This task has no pending change.".into())),
+            Action::Review => self.is_zoomed |= self.focus_diff(),
             Action::Zoom => self.is_zoomed = !self.is_zoomed,
             Action::Thinking => self.unfolded.thinking ^= true,
             Action::Details => self.unfolded.details ^= true,
@@ -125,7 +168,7 @@ impl App {
             Action::Right => self.diff.pan(8),
             Action::NextFile => self.diff.step_file(1),
             Action::PreviousFile => self.diff.step_file(-1),
-            Action::Commands => self.overlay = Some(Overlay::Palette { query: String::new(), index: 0 }),
+            Action::Commands => self.open_palette(),
             Action::Interrupt if self.is_task_busy() => self.on_task(|app, id| app.command(app.client.stop(id))),
             Action::Interrupt if !self.composer.is_empty() => drop(self.composer.take()),
             Action::Interrupt | Action::Quit => self.quit(),
@@ -136,6 +179,44 @@ impl App {
     pub fn is_task_busy(&self) -> bool {
         self.task()
             .is_some_and(|task| self.family(task, 0).iter().any(|(_, task)| task.state.is_live() || task.is_checking()))
+    }
+
+    /// Returns whether there is a diff.
+    pub fn focus_diff(&mut self) -> bool {
+        let is_there = self.panes().contains(&Pane::Diff);
+        match is_there {
+            true => (self.focus, self.pane) = (Focus::Pane, Pane::Diff),
+            false => self.inform("This task has no pending change."),
+        }
+        is_there
+    }
+
+    pub fn show_in_diff(&mut self, spot: &Spot) -> bool {
+        self.diff.go_to(spot) && self.focus_diff()
+    }
+
+    /// The line that the focused pane is at.
+    fn spot(&self) -> Option<Spot> {
+        match self.scope() {
+            Scope::Diff => self.diff.spot(),
+            Scope::Verify => self.finding_spot(),
+            _ => None,
+        }
+    }
+
+    fn jump(&mut self, id: TaskId) {
+        match self.finding_spot() {
+            Some(spot) if self.show_in_diff(&spot) => {}
+            Some(spot) => self.open_editor(id, Some(spot)),
+            None if self.has_findings() => self.inform("That names no line of the project."),
+            None => self.compose(),
+        }
+    }
+
+    fn step_match(&mut self, step: isize) {
+        if !self.diff.search(step) {
+            self.inform(if self.diff.has_query() { "Not found." } else { "Nothing is being searched for." });
+        }
     }
 
     fn on_task(&mut self, act: impl FnOnce(&mut Self, TaskId)) {
@@ -206,8 +287,8 @@ impl App {
         self.load_overview();
     }
 
-    fn compose(&mut self) {
-        if self.focus == Focus::Pane {
+    pub fn compose(&mut self) {
+        if self.focus == Focus::Pane || self.pane != Pane::Chat {
             (self.pane, self.is_zoomed) = (Pane::Chat, false);
         }
         self.focus = Focus::Composer;
@@ -249,14 +330,20 @@ impl App {
     fn scroll(&mut self, rows: isize) {
         match (self.focus, self.pane) {
             (Focus::Approval(_), _) => self.approvals.scroll(rows),
-            (Focus::Pane, Pane::Tasks) => {
-                let ids: Vec<_> = self.outline().iter().map(|(_, task)| task.id).collect();
+            (Focus::Pane, pane @ (Pane::Tasks | Pane::Race)) => {
+                let tasks = if pane == Pane::Race {
+                    self.rivals()
+                } else {
+                    self.outline().into_iter().map(|(_, task)| task).collect()
+                };
+                let ids: Vec<_> = tasks.iter().map(|task| task.id).collect();
                 let here = ids.iter().position(|id| Some(*id) == self.selected);
                 let there = here.map_or(if rows < 0 { usize::MAX } else { 0 }, |here| here.saturating_add_signed(rows));
                 self.select(ids.get(there).or(ids.last()).copied());
             }
-            (Focus::Pane, Pane::Diff) => self.diff.scroll(rows),
-            (Focus::Pane, Pane::Verify) => self.verify_back = self.verify_back.saturating_add_signed(-rows),
+            (Focus::Pane, Pane::Diff) => self.diff.step(rows),
+            (Focus::Pane, Pane::Verify) if rows.abs() == 1 && self.has_findings() => self.step_finding(rows),
+            (Focus::Pane, Pane::Verify) => self.verify.back = self.verify.back.saturating_add_signed(-rows),
             _ => self.transcript().into_iter().for_each(|transcript| transcript.scroll(rows)),
         }
     }

@@ -13,6 +13,8 @@ const DEFAULT: &str = include_str!("../../keymaps/default.toml");
 pub enum Scope {
     Composer,
     Pane,
+    Diff,
+    Verify,
     Approval,
     Everywhere,
 }
@@ -65,8 +67,15 @@ impl Keymap {
         self.within(scope).find(|binding| binding.action == action).map(|binding| binding.key.replace("ctrl+", "^"))
     }
 
+    /// Whether this scope itself has a key for it.
+    pub fn is_own(&self, scope: Scope, action: Action) -> bool {
+        self.0.iter().any(|binding| binding.scope == scope && binding.action == action)
+    }
+
     fn within(&self, scope: Scope) -> impl Iterator<Item = &Binding> {
-        self.0.iter().filter(move |binding| binding.scope == scope || binding.scope == Scope::Everywhere)
+        let wider = matches!(scope, Scope::Diff | Scope::Verify).then_some(Scope::Pane);
+        let scopes = [scope].into_iter().chain(wider).chain([Scope::Everywhere]);
+        scopes.flat_map(|scope| self.0.iter().filter(move |binding| binding.scope == scope))
     }
 }
 
@@ -77,7 +86,7 @@ mod tests {
     #[test]
     fn no_key_has_two_meanings_in_one_place() {
         let keymap = Keymap::named("default").unwrap();
-        for scope in [Scope::Composer, Scope::Pane, Scope::Approval] {
+        for scope in [Scope::Composer, Scope::Diff, Scope::Approval] {
             let mut keys: Vec<_> = keymap.within(scope).map(|binding| &binding.key).collect();
             keys.sort();
             assert_eq!(keys.windows(2).find(|pair| pair[0] == pair[1]), None, "{scope:?}");
@@ -91,7 +100,7 @@ mod tests {
             let keys = |scopes: &[Scope]| {
                 let bound =
                     keymap.0.iter().filter(|binding| binding.action == row.action && scopes.contains(&binding.scope));
-                let mut keys: Vec<_> = bound.map(|binding| format!("`{}`", binding.key)).collect();
+                let mut keys: Vec<_> = bound.map(|binding| format!("`{}`", binding.key.replace('|', "\\|"))).collect();
                 let mut seen = std::collections::HashSet::new();
                 keys.retain(|key| seen.insert(key.clone()));
                 keys.join(" ")
@@ -105,7 +114,7 @@ mod tests {
                 "| {} | {slash} | {} | {} |\n",
                 row.about,
                 keys(&[Scope::Composer, Scope::Everywhere]),
-                keys(&[Scope::Pane, Scope::Approval])
+                keys(&[Scope::Pane, Scope::Diff, Scope::Verify, Scope::Approval])
             )
         };
         let table: String = ACTIONS.iter().map(row).collect();

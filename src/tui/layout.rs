@@ -2,7 +2,7 @@
 
 use super::App;
 use super::app::Focus;
-use super::panes::{Pane, draw_lines};
+use super::panes::{Emphasis, Pane, draw_lines};
 use super::screen::Frame;
 use crate::protocol::TaskId;
 use ratatui::buffer::Buffer;
@@ -21,12 +21,19 @@ impl App {
         let task = self.task();
         let is_pending = task.is_some_and(|task| task.has_pending_change());
         let has_verdict = task.is_some_and(|task| match task.current_verification() {
+            _ if task.landing_checks.is_some() => true,
             Some(run) => is_pending || (!run.checks.is_empty() && (task.landings == 0 || task.is_checking())),
             None => is_pending && (task.verification.is_some() || !task.state.is_live()),
         });
+        let has_outputs = task.is_some_and(|task| !task.outputs.is_empty() && task.landings == 0);
         let has_others = self.tasks.len() > usize::from(task.is_some());
-        let all =
-            [(Pane::Tasks, has_others), (Pane::Chat, true), (Pane::Diff, is_pending), (Pane::Verify, has_verdict)];
+        let all = [
+            (Pane::Tasks, has_others),
+            (Pane::Chat, true),
+            (Pane::Race, self.rivals().len() > 1),
+            (Pane::Diff, is_pending || has_outputs),
+            (Pane::Verify, has_verdict),
+        ];
         all.into_iter().filter(|(_, is_shown)| *is_shown).map(|(pane, _)| pane).collect()
     }
 
@@ -48,7 +55,17 @@ impl App {
             .flat_map(|(tone, text)| self.cards((screen.width - 2).into()).notice(*tone, text))
             .collect::<Vec<_>>();
         let share = |lines: usize, part: u16| lines.min((screen.height / part).into()) as u16;
-        let card_height = if request.is_empty() { 0 } else { share(request.len() + 3, 2) };
+        let is_card_due = request.is_empty() && self.is_card_due();
+        let project = if is_card_due {
+            self.card_lines((screen.width - 4).into(), None, usize::from(screen.height / 2).saturating_sub(4))
+        } else {
+            Vec::new()
+        };
+        let card_height = match (request.len(), project.len()) {
+            (0, 0) => 0,
+            (0, lines) => share(lines + 2, 2),
+            (lines, _) => share(lines + 3, 2),
+        };
         let heights =
             [1, 0, card_height, share(toast.len(), 3), share(self.composer.height(screen.width).into(), 3), 1];
         let mut top = 0;
@@ -60,15 +77,20 @@ impl App {
 
         self.draw_header(header, buffer);
         let chat = self.draw_body(body, buffer, &panes);
-        self.draw_approval(card, buffer, &request);
+        match is_card_due {
+            true => {
+                draw_lines(&project, self.draw_box(card, buffer, "Project card", Vec::new(), Emphasis::Plain), buffer)
+            }
+            false => self.draw_approval(card, buffer, &request),
+        }
         draw_lines(&toast, message.inner(Margin::new(1, 0)), buffer);
         let mark = if self.focus == Focus::Composer { self.theme.accent.bold() } else { self.theme.muted.into() };
         let caret = self.composer.draw(composer, buffer, &self.theme, mark, &self.placeholder());
         self.draw_hints(hints, buffer);
-        self.draw_overlay(screen, buffer);
+        let typing_at = self.draw_overlay(screen, buffer);
         self.fetch_missing();
         Frame {
-            caret: caret.filter(|_| self.focus == Focus::Composer && self.overlay.is_none()),
+            caret: caret.filter(|_| self.focus == Focus::Composer && self.overlay.is_none()).or(typing_at),
             scrolling: chat
                 .filter(|chat| chat.width == screen.width && chat.height > 4)
                 .map(|chat| chat.top() + 1..chat.bottom() - 1),
@@ -90,12 +112,15 @@ impl App {
         let [tasks, chat, review] =
             Layout::horizontal([Length(tasks_width), Fill(1), Length(review_width)]).areas(area);
         let verify_height = match (has(Pane::Diff), has(Pane::Verify)) {
-            (true, true) => (self.verify_lines(review.width.saturating_sub(4).into()).len() + 2)
-                .min((review.height / 2).into()) as u16,
+            (true, true) => {
+                (self.verify_height(review.width.saturating_sub(4).into()) + 2).min((review.height / 2).into()) as u16
+            }
             (_, has_verify) => review.height * u16::from(has_verify),
         };
         let [diff, verify] = Layout::vertical([Fill(1), Length(verify_height)]).areas(review);
-        for (pane, area) in [(Pane::Tasks, tasks), (Pane::Diff, diff), (Pane::Verify, verify)]
+        let race_height = if has(Pane::Race) { self.rivals().len() as u16 + 2 } else { 0 };
+        let [chat, race] = Layout::vertical([Fill(1), Length(race_height.min(chat.height / 2))]).areas(chat);
+        for (pane, area) in [(Pane::Tasks, tasks), (Pane::Race, race), (Pane::Diff, diff), (Pane::Verify, verify)]
             .into_iter()
             .filter(|(pane, _)| has(*pane))
         {
@@ -107,6 +132,7 @@ impl App {
     fn draw_pane(&mut self, pane: Pane, area: Rect, buffer: &mut Buffer) -> Option<Rect> {
         match pane {
             Pane::Tasks => self.draw_tasks(area, buffer),
+            Pane::Race => self.draw_race(area, buffer),
             Pane::Diff => self.draw_diff(area, buffer),
             Pane::Verify => self.draw_verify(area, buffer),
             Pane::Chat => return Some(self.draw_transcripts(area, buffer)),

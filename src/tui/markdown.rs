@@ -1,6 +1,6 @@
 //! Lays out Markdown as rows. While text streams, only its last block is laid out again.
 
-use super::highlight::CodeBlock;
+use super::highlight::{CodeBlock, Owner};
 use super::theme::Theme;
 use super::wrap::{fitting, span, wrap};
 use crate::protocol::ItemId;
@@ -125,7 +125,7 @@ impl Writer<'_> {
                 self.flush();
                 let language =
                     if let CodeBlockKind::Fenced(language) = kind { language.to_string() } else { String::new() };
-                self.code = Some(CodeBlock { key, language, text: String::new() });
+                self.code = Some(CodeBlock { key: (Owner::Item(key.0), key.1), language, text: String::new() });
             }
             Tag::TableHead => {
                 self.styles.push(Style::new().bold());

@@ -3,9 +3,11 @@
 mod actions;
 mod app;
 mod approval;
+mod card;
 mod cards;
 mod composer;
 mod decisions;
+mod errands;
 mod highlight;
 mod input;
 mod keymap;
@@ -13,6 +15,8 @@ mod layout;
 mod markdown;
 mod overlay;
 mod panes;
+mod pickers;
+mod review;
 mod screen;
 mod theme;
 mod transcript;
@@ -24,6 +28,7 @@ use futures_util::StreamExt;
 use ratatui::crossterm::event::{self, Event};
 use screen::Screen;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
@@ -63,11 +68,26 @@ pub async fn run(client: Client, look: Look, opening: Opening) -> Result<String>
     let mut screen = Screen::enter()?;
     let (mut app, mut highlighted) = App::new(client, look, opening);
     screen.draw(&mut app)?;
-    let mut keys = read_terminal();
+    let (mut keys, mut reading) = read_terminal();
 
     let mut drawn = Instant::now();
     let mut is_dirty = false;
     while !app.has_quit {
+        if let Some(errand) = app.errand.take() {
+            // The reader sits in a read, which any event ends.
+            drop(reading);
+            rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::WINCH)?;
+            while keys.recv().await.is_some() {}
+            screen.lend(errand.greeting());
+            tokio::select! {
+                () = errand.run(&mut app, &mut events) => {}
+                _ = terminate.recv() => break,
+                _ = hangup.recv() => break,
+            }
+            screen.take_back();
+            // A Ctrl+C in the meantime was for the other program.
+            (interrupt, (keys, reading), is_dirty) = (signal(SignalKind::interrupt())?, read_terminal(), true);
+        }
         let next_frame = drawn + if is_dirty { FRAME } else { TICK };
         tokio::select! {
             biased;
@@ -109,8 +129,12 @@ pub async fn run(client: Client, look: Look, opening: Opening) -> Result<String>
     Ok(app.farewell())
 }
 
-fn read_terminal() -> mpsc::UnboundedReceiver<Event> {
-    let (sender, receiver) = mpsc::unbounded_channel();
-    std::thread::spawn(move || while event::read().is_ok_and(|event| sender.send(event).is_ok()) {});
-    receiver
+/// It stops at the first event after the second half is dropped.
+fn read_terminal() -> (mpsc::UnboundedReceiver<Event>, Arc<()>) {
+    let ((sender, receiver), reading) = (mpsc::unbounded_channel(), Arc::new(()));
+    let is_wanted = Arc::downgrade(&reading);
+    std::thread::spawn(move || {
+        while event::read().is_ok_and(|event| is_wanted.strong_count() > 0 && sender.send(event).is_ok()) {}
+    });
+    (receiver, reading)
 }

@@ -1,104 +1,274 @@
-//! What opens over the panes and takes the keys: a confirmation, or the palette of commands.
+//! What opens over the panes and takes the keys: a confirmation, a list to pick from, a line to type, the project card.
 
 use super::App;
-use super::actions::{self, Action, Row};
+use super::actions::{self, Action};
+use super::composer::Composer;
 use super::keymap::Scope;
 use super::panes::{Emphasis, draw_lines};
 use super::wrap::{span, spread, wrap};
 use crate::protocol::Tone;
 use ratatui::buffer::Buffer;
-use ratatui::crossterm::event::{KeyCode, KeyEvent};
-use ratatui::layout::{Constraint, Rect};
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use ratatui::layout::{Constraint, Position, Rect};
 use ratatui::style::Style;
 use ratatui::text::Line;
 use ratatui::widgets::{Clear, Widget};
 
-const WIDEST: u16 = 80;
+const WIDEST: u16 = 88;
 
-pub enum Overlay {
-    Confirm { question: String, facts: Vec<(Tone, String)>, verb: &'static str, act: Box<dyn FnOnce(&mut App)> },
-    Palette { query: String, index: usize },
+type Act = Box<dyn FnOnce(&mut App)>;
+pub struct Choice(&'static str, Act);
+
+pub fn choice(label: &'static str, act: impl FnOnce(&mut App) + 'static) -> Choice {
+    Choice(label, Box::new(act))
 }
 
-fn matching(query: &str) -> Vec<&'static Row> {
+/// One row of a picker.
+pub struct Pick {
+    pub name: String,
+    pub about: String,
+    pub note: String,
+    pub act: Act,
+}
+
+pub enum Overlay {
+    Confirm {
+        question: String,
+        facts: Vec<(Tone, String)>,
+        choices: Vec<Choice>,
+        index: usize,
+    },
+    Picker {
+        title: &'static str,
+        rows: Vec<Pick>,
+        query: String,
+        index: usize,
+    },
+    Input {
+        title: String,
+        verb: &'static str,
+        field: Box<Composer>,
+        purpose: Purpose,
+    },
+    /// The index of the row that the cursor is on.
+    Card(usize),
+}
+
+pub enum Purpose {
+    /// Runs as it is typed, from this place in the diff.
+    Search((usize, usize)),
+    Then(Box<dyn FnOnce(&mut App, String)>),
+}
+
+/// Every word must be in the row. Those whose name begins with the query come first.
+fn matching(rows: &[Pick], query: &str) -> Vec<usize> {
     let query = query.to_lowercase();
-    let mut rows: Vec<_> = actions::commands()
-        .filter(|row| row.name.contains(&query) || row.about.to_lowercase().contains(&query))
-        .collect();
-    rows.sort_by_key(|row| !row.name.starts_with(&query));
-    rows
+    let text = |index: &usize| format!("{} {}", rows[*index].name, rows[*index].about).to_lowercase();
+    let mut found =
+        Vec::from_iter((0..rows.len()).filter(|index| query.split_whitespace().all(|word| text(index).contains(word))));
+    found.sort_by_key(|index| !rows[*index].name.trim_start_matches('/').starts_with(&query));
+    found
 }
 
 impl App {
-    /// Only Enter confirms, and any other key cancels, so that words typed into a pane decide nothing.
-    pub fn overlay_key(&mut self, overlay: Overlay, key: KeyEvent, action: Option<Action>) {
-        match (overlay, key.code) {
-            (Overlay::Confirm { act, .. }, KeyCode::Enter) => act(self),
-            (Overlay::Confirm { verb: "quit", act, .. }, _) if action == Some(Action::Quit) => act(self),
-            _ if action == Some(Action::Quit) => self.quit(),
-            (Overlay::Confirm { .. }, _) | (_, KeyCode::Esc) => {}
-            _ if action == Some(Action::Interrupt) => {}
-            (Overlay::Palette { query, index }, KeyCode::Enter) => {
-                matching(&query).get(index).into_iter().for_each(|row| self.perform(row.action, ""))
+    pub fn offer(&mut self, question: String, facts: Vec<(Tone, String)>, choices: Vec<Choice>) {
+        self.overlay = Some(Overlay::Confirm { question, facts, choices, index: 0 });
+    }
+
+    pub fn pick_from(&mut self, title: &'static str, rows: Vec<Pick>) {
+        self.overlay = Some(Overlay::Picker { title, rows, query: String::new(), index: 0 });
+    }
+
+    pub fn ask_for(
+        &mut self,
+        title: String,
+        draft: &str,
+        verb: &'static str,
+        then: impl FnOnce(&mut Self, String) + 'static,
+    ) {
+        let mut field = Box::<Composer>::default();
+        field.insert(draft);
+        self.overlay = Some(Overlay::Input { title, verb, field, purpose: Purpose::Then(Box::new(then)) });
+    }
+
+    pub fn open_search(&mut self) {
+        let purpose = Purpose::Search(self.diff.position());
+        self.overlay =
+            Some(Overlay::Input { title: "Search the diff".into(), verb: "done", field: Box::default(), purpose });
+    }
+
+    pub fn open_palette(&mut self) {
+        let row = |row: &'static actions::Row| {
+            let mut keys = Vec::from_iter(
+                [Scope::Composer, Scope::Diff].into_iter().filter_map(|scope| self.keymap.label(scope, row.action)),
+            );
+            keys.dedup();
+            Pick {
+                name: format!("{}{}", if row.kind == actions::Kind::Command { "/" } else { "" }, row.name),
+                about: row.about.into(),
+                note: keys.join(" "),
+                act: Box::new(|app| app.perform(row.action, "")),
             }
-            (Overlay::Palette { mut query, index }, code) => {
+        };
+        let is_here = |row: &&actions::Row| {
+            row.kind == actions::Kind::Key && self.scope() == Scope::Diff && self.keymap.is_own(Scope::Diff, row.action)
+        };
+        let rows = actions::ACTIONS.iter().filter(is_here).chain(actions::commands()).map(row).collect();
+        self.pick_from("Commands", rows);
+    }
+
+    /// In a confirmation only Enter acts, and a letter cancels, so that words typed into a pane decide nothing.
+    pub fn overlay_key(&mut self, overlay: Overlay, key: KeyEvent, action: Option<Action>) {
+        let is_cancel = key.code == KeyCode::Esc || action == Some(Action::Interrupt);
+        self.overlay = match (overlay, key.code) {
+            (Overlay::Confirm { mut choices, index, .. }, code)
+                if code == KeyCode::Enter || (choices[0].0 == "quit" && action == Some(Action::Quit)) =>
+            {
+                return choices.swap_remove(index).1(self);
+            }
+            _ if action == Some(Action::Quit) => return self.quit(),
+            (Overlay::Input { purpose: Purpose::Search(origin), .. }, _) if is_cancel => {
+                self.diff.search_for("", origin);
+                None
+            }
+            _ if is_cancel => None,
+            (Overlay::Confirm { question, facts, choices, index }, code) => match code {
+                KeyCode::Tab | KeyCode::Right | KeyCode::Down => Some((index + 1) % choices.len()),
+                KeyCode::BackTab | KeyCode::Left | KeyCode::Up => Some((index + choices.len() - 1) % choices.len()),
+                _ => None,
+            }
+            .map(|index| Overlay::Confirm { question, facts, choices, index }),
+            (Overlay::Picker { mut rows, query, index, .. }, KeyCode::Enter) => {
+                return matching(&rows, &query)
+                    .get(index)
+                    .into_iter()
+                    .for_each(|row| (rows.swap_remove(*row).act)(self));
+            }
+            (Overlay::Picker { title, rows, mut query, index }, code) => {
                 let index = match code {
                     KeyCode::Up => index.saturating_sub(1),
-                    KeyCode::Down => (index + 1).min(matching(&query).len().saturating_sub(1)),
+                    KeyCode::Down => (index + 1).min(matching(&rows, &query).len().saturating_sub(1)),
                     _ => 0,
                 };
                 match code {
-                    KeyCode::Char(letter) => query.push(letter),
+                    KeyCode::Char(letter) if !key.modifiers.contains(KeyModifiers::CONTROL) => query.push(letter),
                     KeyCode::Backspace => drop(query.pop()),
                     _ => {}
                 }
-                self.overlay = Some(Overlay::Palette { query, index });
+                Some(Overlay::Picker { title, rows, query, index })
             }
-        }
+            (Overlay::Input { title, verb, mut field, purpose }, _) => {
+                match (self.keymap.action(Scope::Composer, key), purpose) {
+                    (Some(Action::Send), Purpose::Then(then)) => return then(self, field.text()),
+                    (Some(Action::Send), Purpose::Search(_)) => None,
+                    (action, purpose) => {
+                        if action == Some(Action::Newline) {
+                            field.insert("\n")
+                        } else {
+                            field.key(key)
+                        }
+                        return self.go_on_typing(Overlay::Input { title, verb, field, purpose });
+                    }
+                }
+            }
+            (Overlay::Card(index), _) => return self.card_key(index, key),
+        };
     }
 
-    pub fn draw_overlay(&self, screen: Rect, buffer: &mut Buffer) {
+    pub fn paste_into(&mut self, mut overlay: Overlay, text: &str) {
+        match &mut overlay {
+            Overlay::Input { field, .. } => field.insert(text),
+            Overlay::Picker { query, index, .. } => (*query, *index) = (format!("{query}{}", text.trim()), 0),
+            _ => {}
+        }
+        self.go_on_typing(overlay);
+    }
+
+    fn go_on_typing(&mut self, mut overlay: Overlay) {
+        if let Overlay::Input { title, field, purpose: Purpose::Search(origin), .. } = &mut overlay {
+            *title = format!(
+                "Search the diff{}",
+                if self.diff.search_for(&field.text(), *origin) { "" } else { " · not found" }
+            );
+        }
+        self.overlay = Some(overlay);
+    }
+
+    /// Returns where the caret is.
+    pub fn draw_overlay(&self, screen: Rect, buffer: &mut Buffer) -> Option<Position> {
         let (theme, outer) = (&self.theme, screen.width.min(WIDEST));
-        let width = usize::from(outer.saturating_sub(4));
-        let (title, lines) = match &self.overlay {
-            None => return,
-            Some(Overlay::Confirm { question, facts, verb, .. }) => {
-                let facts = facts.iter().flat_map(|(tone, fact)| self.cards(width).notice(*tone, fact));
-                let keys = self.key_hints([("enter".into(), *verb), ("esc".into(), "cancel")]);
-                let question = wrap(&[span(question, Style::new().bold())], width);
-                ("Confirm", question.into_iter().chain(facts).chain([Line::default(), keys.into()]).collect::<Vec<_>>())
+        let (width, room) = (usize::from(outer.saturating_sub(4)), usize::from(screen.height.saturating_sub(6)).max(1));
+        let (title, lines) = match self.overlay.as_ref()? {
+            // At the bottom, so that the lines which it is about stay in sight.
+            Overlay::Input { title, verb, field, .. } => {
+                let height = (field.height(screen.width) + 2).min(screen.height);
+                let area = Rect { y: screen.bottom() - height, height, ..screen };
+                Clear.render(area, buffer);
+                let inner = self.draw_box(
+                    area,
+                    buffer,
+                    title,
+                    self.key_hints([("enter".into(), *verb), ("esc".into(), "cancel")]),
+                    Emphasis::Focused,
+                );
+                return field.draw(
+                    Rect { x: area.x, width: area.width, ..inner },
+                    buffer,
+                    theme,
+                    theme.accent.bold(),
+                    "",
+                );
             }
-            Some(Overlay::Palette { query, index }) => {
-                let room = usize::from(screen.height.saturating_sub(6)).max(1);
-                let row = |(position, row): (usize, &Row)| {
-                    let mut keys = [Scope::Composer, Scope::Pane]
-                        .map(|scope| self.keymap.label(scope, row.action).unwrap_or_default())
-                        .to_vec();
-                    keys.dedup();
-                    let mark = if position == *index { "▌" } else { " " };
-                    let left =
-                        vec![span(&format!("{mark}/{:<13}", row.name), theme.accent), span(row.about, Style::new())];
-                    let line = spread(left, vec![span(keys.join(" ").trim(), theme.muted)], width);
+            Overlay::Confirm { question, facts, choices, index } => {
+                let label = |(position, Choice(label, _)): (usize, &Choice)| match position == *index {
+                    true => span(&format!("[{}] ", label.replace(' ', "\u{a0}")), theme.accent.bold()),
+                    false => span(&format!("\u{a0}{}\u{a0} ", label.replace(' ', "\u{a0}")), theme.muted),
+                };
+                let others =
+                    (choices.len() > 1).then(|| wrap(&Vec::from_iter(choices.iter().enumerate().map(label)), width));
+                let keys = [("enter".into(), choices[*index].0)]
+                    .into_iter()
+                    .chain(others.as_ref().map(|_| ("tab".into(), "other ways")));
+                let foot = [
+                    vec![Line::default()],
+                    others.unwrap_or_default(),
+                    vec![self.key_hints(keys.chain([("esc".into(), "cancel")])).into()],
+                ]
+                .concat();
+                let facts = facts.iter().flat_map(|(tone, fact)| self.cards(width).notice(*tone, fact));
+                let head = wrap(&[span(question, Style::new().bold())], width).into_iter().chain(facts);
+                ("Confirm", head.take((room + 4).saturating_sub(foot.len()).max(1)).chain(foot).collect::<Vec<_>>())
+            }
+            Overlay::Picker { title, rows, query, index } => {
+                let column = rows
+                    .iter()
+                    .filter(|row| !row.about.is_empty())
+                    .map(|row| row.name.chars().count())
+                    .max()
+                    .unwrap_or(0);
+                let row = |(position, row): (usize, &Pick)| {
+                    let name = span(
+                        &format!("{}{:<column$} ", if position == *index { "▌" } else { " " }, row.name),
+                        theme.accent,
+                    );
+                    let line =
+                        spread(vec![name, span(&row.about, Style::new())], vec![span(&row.note, theme.muted)], width);
                     if position == *index { line.style(theme.selection.behind()) } else { line }
                 };
-                let prompt = if query.is_empty() {
-                    span("type to filter; single letters act in a pane", theme.muted)
-                } else {
-                    span(query, Style::new())
-                };
-                let rows =
-                    matching(query).into_iter().enumerate().skip((index + 1).saturating_sub(room)).take(room).map(row);
+                let prompt =
+                    if query.is_empty() { span("type to filter", theme.muted) } else { span(query, Style::new()) };
+                let found = matching(rows, query).into_iter().map(|index| &rows[index]).enumerate();
+                let head = [Line::from(vec![span("› ", theme.accent), prompt]), Line::default()];
                 (
-                    "Commands",
-                    [Line::from(vec![span("› ", theme.accent), prompt]), Line::default()]
-                        .into_iter()
-                        .chain(rows)
-                        .collect(),
+                    *title,
+                    head.into_iter().chain(found.skip((index + 1).saturating_sub(room)).take(room).map(row)).collect(),
                 )
             }
+            Overlay::Card(index) => ("Project card", self.card_lines(width, Some(*index), room + 4)),
         };
         let area = screen.centered(Constraint::Length(outer), Constraint::Length(lines.len() as u16 + 2));
         Clear.render(area, buffer);
         draw_lines(&lines, self.draw_box(area, buffer, title, Vec::new(), Emphasis::Focused), buffer);
+        None
     }
 }

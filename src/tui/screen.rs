@@ -43,8 +43,18 @@ impl Screen {
 
     /// Returns when the shell brings the job back.
     pub fn suspend(&mut self) {
-        leave();
+        self.lend("");
         rustix::process::kill_current_process_group(rustix::process::Signal::TSTP).ok();
+        self.take_back();
+    }
+
+    /// Puts the terminal back as it was, for another program.
+    pub fn lend(&mut self, greeting: &str) {
+        leave();
+        io::stdout().write_all(greeting.as_bytes()).ok();
+    }
+
+    pub fn take_back(&mut self) {
         enter().ok();
         self.forget();
     }

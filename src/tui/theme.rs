@@ -21,6 +21,9 @@ pub struct Theme {
     pub selection: Ink,
     pub added: Ink,
     pub removed: Ink,
+    /// Behind the words that changed within a line.
+    pub added_words: Ink,
+    pub removed_words: Ink,
     /// By scope selector.
     pub syntax: BTreeMap<String, Ink>,
 }

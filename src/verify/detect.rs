@@ -2,15 +2,48 @@
 
 use crate::protocol::{CheckSpec, TreeId};
 use crate::workspace::{Objects, node_manager};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub const MAKEFILES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
 pub const JUSTFILES: [&str; 3] = ["justfile", "Justfile", ".justfile"];
 
+/// Where a project's files are read from.
+pub enum Source<'a> {
+    Tree(&'a Objects, &'a TreeId),
+    /// For a first look, before there is any snapshot.
+    Checkout(&'a Path),
+}
+
+impl Source<'_> {
+    fn names(&self, dir: &Path) -> Vec<String> {
+        match self {
+            Self::Tree(objects, tree) => objects.names(tree, dir),
+            Self::Checkout(root) => root
+                .join(dir)
+                .read_dir()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.file_name().to_string_lossy().into())
+                .collect(),
+        }
+    }
+
+    fn text(&self, path: &Path) -> Option<String> {
+        match self {
+            Self::Tree(objects, tree) => objects.text(tree, path),
+            Self::Checkout(root) => {
+                let text = std::fs::read_to_string(Some(root.join(path)).filter(|file| file.is_file())?).ok()?;
+                Some(text.trim_start_matches('\u{feff}').into())
+            }
+        }
+    }
+}
+
 /// Looks in `subdir`, then in each folder above it, and takes the first that has any.
-pub fn detect(objects: &Objects, tree: &TreeId, subdir: &Path) -> Vec<CheckSpec> {
+pub fn detect(source: &Source, subdir: &Path) -> Vec<CheckSpec> {
     let specs = |dir: &Path| -> Vec<_> {
-        let runners = Folder { objects, tree, dir, names: objects.names(tree, dir) }.runners();
+        let runners = Folder { source, dir, names: source.names(dir) }.runners();
         let name = |kind: &str| if runners.len() == 1 { "test".into() } else { format!("test-{kind}") };
         runners
             .iter()
@@ -21,8 +54,7 @@ pub fn detect(objects: &Objects, tree: &TreeId, subdir: &Path) -> Vec<CheckSpec>
 }
 
 struct Folder<'a> {
-    objects: &'a Objects,
-    tree: &'a TreeId,
+    source: &'a Source<'a>,
     dir: &'a Path,
     names: Vec<String>,
 }
@@ -52,17 +84,40 @@ impl Folder<'_> {
     fn node(&self) -> Option<String> {
         let package: serde_json::Value = serde_json::from_str(&self.text("package.json")?).ok()?;
         // `npm init` writes a script that only fails.
-        package["scripts"]["test"]
+        let script = package["scripts"]["test"]
             .as_str()
-            .filter(|script| !script.contains("no test specified") && !script.trim().is_empty())?;
+            .filter(|script| !script.contains("no test specified") && !script.trim().is_empty());
+        if script.is_none() {
+            let is_npm_workspace = package["workspaces"].is_array() && self.has("package-lock.json");
+            let all = [
+                (self.has("pnpm-workspace.yaml"), "pnpm -r --if-present run test"),
+                (is_npm_workspace, "npm run test --workspaces --if-present"),
+            ];
+            return all
+                .iter()
+                .find(|(applies, _)| *applies && self.has_tested_package())
+                .map(|(_, command)| format!("CI=true {command}"));
+        }
         let declared = package["packageManager"].as_str().and_then(|manager| manager.split('@').next());
-        let above: Vec<_> = self.dir.ancestors().flat_map(|dir| self.objects.names(self.tree, dir)).collect();
+        let above: Vec<_> = self.dir.ancestors().flat_map(|dir| self.source.names(dir)).collect();
         let manager = declared.filter(|name| ["npm", "pnpm", "yarn", "bun"].contains(name));
         // Without CI, some runners watch for ever. `bun test` would be bun's own runner, not the script.
         Some(format!(
             "CI=true {} run test",
             manager.or_else(|| node_manager(|file| above.iter().any(|name| name == file)))?
         ))
+    }
+
+    /// Without one, a command for all packages would pass with nothing run.
+    fn has_tested_package(&self) -> bool {
+        let below = |dir: PathBuf| {
+            self.source.names(&dir).into_iter().filter(|name| name != "node_modules").map(move |name| dir.join(name))
+        };
+        let mut folders = below(self.dir.into()).flat_map(|dir| below(dir.clone()).chain([dir]));
+        let manifest = |dir: PathBuf| {
+            serde_json::from_str::<serde_json::Value>(&self.source.text(&dir.join("package.json"))?).ok()
+        };
+        folders.any(|dir| manifest(dir).is_some_and(|package| package["scripts"]["test"].is_string()))
     }
 
     fn pytest(&self) -> Option<String> {
@@ -74,9 +129,8 @@ impl Folder<'_> {
             || ["pyproject.toml", "setup.cfg", "tox.ini"].into_iter().any(mentions);
         let is_package = ["pyproject.toml", "setup.py", "setup.cfg"].into_iter().any(|file| self.has(file));
         let holds_tests = |dir: &Path| {
-            let names = self.objects.names(self.tree, dir);
-            names.iter().any(is_test)
-                || names.iter().any(|name| self.objects.names(self.tree, &dir.join(name)).iter().any(is_test))
+            let names = self.source.names(dir);
+            names.iter().any(is_test) || names.iter().any(|name| self.source.names(&dir.join(name)).iter().any(is_test))
         };
         let has_tests = self.names.iter().any(is_test)
             || ["tests", "test"].iter().any(|folder| holds_tests(&self.dir.join(folder)));
@@ -95,6 +149,6 @@ impl Folder<'_> {
     }
 
     fn text(&self, name: &str) -> Option<String> {
-        self.has(name).then(|| self.objects.text(self.tree, &self.dir.join(name)))?
+        self.has(name).then(|| self.source.text(&self.dir.join(name)))?
     }
 }

@@ -1,57 +1,75 @@
-//! Checks: which a project has, and running them on one tree in a workspace that no agent works in.
+//! Checks: which a project has, running them on one tree, and the evidence beyond their exit codes.
 
+/// A constant regular expression, compiled at its first use.
+macro_rules! pattern {
+    ($source:literal) => {{
+        static PATTERN: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| regex::Regex::new($source).expect("the pattern is a constant"));
+        &*PATTERN
+    }};
+}
+
+mod claim;
+mod command;
+mod compare;
 mod detect;
+mod flags;
+mod graft;
 mod pin;
+pub mod repair;
+mod results;
+mod stand;
 
-pub use detect::detect;
+pub use claim::claim;
+pub use detect::{Source, detect};
 
-use crate::process::{Ending, Job};
-use crate::protocol::{
-    Blocked, Change, Check, CheckSpec, CheckState, Openings, Permission, Result, TaskHandle, Verification, When,
-    now_ms, text,
-};
-use crate::workspace::{Network, Project, Ran, Role, Workspace, blocking};
-use std::fmt::Write;
-use std::path::PathBuf;
+use crate::protocol::{Change, Check, CheckSpec, CheckState, Result, TaskHandle, TreeId, Verification, When};
+use crate::store::Store;
+use crate::workspace::{Project, Provisions};
+use stand::Stand;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
-const KEPT_OUTPUT: usize = 24_000;
-const SENT_FOR_REPAIR: usize = 8_000;
+/// What the store has measured of one project's checks.
+pub struct Pace<'a> {
+    pub store: &'a Store,
+    pub root: &'a Path,
+    /// A check that last took longer waits for the accept.
+    pub slow_ms: u64,
+}
 
 /// Marks the checks that are due on this occasion.
-pub fn plan(specs: Vec<CheckSpec>, change: &Change, occasion: When) -> Verification {
-    let check = |spec: CheckSpec| Check {
-        state: if spec.when <= occasion { CheckState::Queued } else { CheckState::Deferred },
-        spec,
-        exit_code: None,
-        duration_ms: None,
-        output: String::new(),
-        pinned: Vec::new(),
+pub fn plan(specs: Vec<CheckSpec>, tree: &TreeId, occasion: When, pace: &Pace) -> Result<Verification> {
+    let check = |spec: CheckSpec| {
+        let last_ms = if spec.when.is_none() { pace.store.last_duration(pace.root, &spec)? } else { None };
+        let slow_ms = last_ms.filter(|millis| *millis > pace.slow_ms);
+        let when = spec.when.unwrap_or(if slow_ms.is_some() { When::Accept } else { When::Turn });
+        let state = if when <= occasion { CheckState::Queued } else { CheckState::Deferred };
+        Ok(Check { state, spec, slow_ms, ..Check::default() })
     };
-    Verification { tree: change.head.clone(), checks: specs.into_iter().map(check).collect() }
+    Ok(Verification {
+        tree: tree.clone(),
+        checks: specs.into_iter().map(check).collect::<Result<_>>()?,
+        ..Verification::default()
+    })
 }
 
-/// What to tell the agent, if a failure is one that it could mend.
-pub fn repair_note(verification: &Verification) -> Option<String> {
-    let is_mendable = |check: &&Check| matches!(check.state, CheckState::Failed | CheckState::TimedOut);
-    let failures: Vec<_> = verification.checks.iter().filter(is_mendable).collect();
-    let mut note = "The checks failed on your change. Mend the cause; do not weaken them.".to_owned();
-    for check in &failures {
-        let details = check.details();
-        let output = text::abridge(&details, SENT_FOR_REPAIR / failures.len());
-        write!(note, "\n\n`{}` {}:\n{output}", check.spec.command, check.state.name()).ok()?;
-    }
-    (!failures.is_empty()).then_some(note)
+#[derive(Clone, Copy, PartialEq)]
+pub enum Earlier {
+    /// A result that is on record for the base is not measured again.
+    Reuse,
+    Ignore,
 }
 
-/// One run of the checks on one tree.
+/// One run of the checks on one change.
 pub struct Run {
     pub project: Arc<Project>,
     pub subdir: PathBuf,
     pub change: Change,
-    pub openings: Openings,
+    pub provisions: Provisions,
+    pub store: Store,
+    pub earlier: Earlier,
     /// Holds the files behind the checks' `lock` names.
     pub locks: PathBuf,
     /// Asked for approvals.
@@ -60,95 +78,73 @@ pub struct Run {
 }
 
 impl Run {
-    /// Runs the queued checks in order. `report` sees each step, and at last none is queued or running.
+    /// Runs the queued checks in order, then compares them with the base. `report` sees each step.
+    /// The verdict is in before the new tests are tried on the old code.
     pub async fn execute(self, mut verification: Verification, report: impl Fn(&Verification)) -> Verification {
-        let workspace =
-            Workspace::new(self.project.clone(), self.subdir.clone(), Role::Checks, Some(self.change.head.clone()));
-        workspace.set_openings(self.openings.clone()).await;
-        let queued = |verification: &Verification| {
-            verification.checks.iter().position(|check| check.state == CheckState::Queued)
+        let (change, specs) =
+            (self.change.clone(), Vec::from_iter(verification.checks.iter().map(|check| check.spec.clone())));
+        let findings = self.project.with_objects(move |objects| flags::read(objects, &change, &specs));
+        let due: Vec<_> = (0..verification.checks.len())
+            .filter(|index| verification.checks[*index].state == CheckState::Queued)
+            .collect();
+        let (findings, builders) = tokio::join!(findings, self.run_on_head(&mut verification, &due, &report));
+        verification.stage = Some("Reading the change".into());
+        let mut comparison = compare::Comparison { run: &self, builders, findings: flags::Findings::default() };
+        let weigh = async {
+            comparison.findings = findings?;
+            verification.flags = comparison.findings.flags.clone();
+            comparison.weigh(&mut verification, &due, &report).await
         };
-        while let Some(index) = queued(&verification) {
+        match self.cancel.run_until_cancelled(weigh).await {
+            Some(Ok(())) => verification.stage = None,
+            None => verification.abandon(),
+            Some(Err(error)) => {
+                verification.stage = None;
+                for check in verification.checks.iter_mut().filter(|check| check.state == CheckState::Passed) {
+                    (check.state, check.output) = (
+                        CheckState::CouldNotRun,
+                        format!("It passed, but could not be compared with the base: {error}"),
+                    );
+                }
+            }
+        }
+        report(&verification);
+        // This only informs, so a failure of it leaves it unsaid.
+        let bite = self.cancel.run_until_cancelled(comparison.bite(&verification, &due)).await;
+        verification.bite = bite.and_then(Result::ok).flatten().or(verification.bite);
+        verification
+    }
+
+    /// Returns the checks that left files behind, which later ones may need.
+    async fn run_on_head(
+        &self,
+        verification: &mut Verification,
+        due: &[usize],
+        report: &impl Fn(&Verification),
+    ) -> Vec<usize> {
+        let (stand, mut builders) = (Stand::new(self, &self.change.head), Vec::new());
+        for index in due.iter().copied() {
             let mut check = verification.checks[index].clone();
             let show = |check: &Check| {
                 let mut now = verification.clone();
                 now.checks[index] = check.clone();
                 report(&now);
             };
-            match self.cancel.run_until_cancelled(self.run(&workspace, &mut check, show)).await {
+            let run = async {
+                stand.run(&mut check, show).await?;
+                check.is_flaky =
+                    check.has_run() && self.store.has_differed(&self.project.root, &self.change.head, &check)?;
+                builders.extend((due.last() != Some(&index) && stand.has_new_files().await?).then_some(index));
+                Result::<()>::Ok(())
+            };
+            match self.cancel.run_until_cancelled(run).await {
                 Some(Ok(())) => {}
                 Some(Err(error)) => (check.state, check.output) = (CheckState::CouldNotRun, error.to_string()),
                 None => check.state = CheckState::Cancelled,
             }
             verification.checks[index] = check;
         }
-        // Failing to return the folder costs only its warmth.
-        workspace.release().await.ok();
-        verification
+        stand.leave().await;
+        builders
     }
-
-    async fn run(&self, workspace: &Workspace, check: &mut Check, show: impl Fn(&Check)) -> Result<()> {
-        let spec = check.spec.clone();
-        show(check);
-        let _turn = self.take_turn(spec.lock.as_deref()).await?;
-        check.state = CheckState::Running { since_ms: now_ms() };
-        show(check);
-        // An earlier check, such as a formatter, may have rewritten the tree that this one must judge.
-        workspace.restore().await?;
-        let dir = spec.dir.unwrap_or_else(|| self.subdir.clone());
-        let (files, project) = (workspace.plan().await?.layout.files.clone(), self.project.clone());
-        let (change, command, folder) = (self.change.clone(), spec.command.clone(), dir.clone());
-        check.pinned = blocking(move || pin::apply(&project.objects()?, &change, &folder, &command, &files)).await?;
-
-        let job =
-            Job { command: spec.command, dir, timeout: Some(Duration::from_secs(spec.timeout_s)), keep: KEPT_OUTPUT };
-        let attempt = |network| {
-            let (job, show, check) = (job.clone(), &show, &*check);
-            workspace.run(job, network, &self.task, move |output| show(&Check { output, ..check.clone() }))
-        };
-        let mut ran = attempt(Network::Off).await?;
-        if ran.blocked == Some(Blocked::Dependencies) {
-            match workspace.fetch(&job.dir, &self.task).await {
-                Ok(()) => ran = attempt(Network::Off).await?,
-                Err(error) => write!(ran.exit.output, "\n{error}")?,
-            }
-        }
-        if ran.blocked == Some(Blocked::Network)
-            && self.task.approve(Permission::Network(job.command.clone())).await.is_ok()
-        {
-            ran = attempt(Network::On).await?;
-        }
-        let Ran { exit, blocked } = ran;
-        check.exit_code = if let Ending::Code(code) = exit.ending { Some(code) } else { None };
-        check.state = match (exit.ending, blocked) {
-            (Ending::Code(0), _) => CheckState::Passed,
-            (_, Some(blocked)) => CheckState::Blocked(blocked),
-            (Ending::TimedOut, _) => CheckState::TimedOut,
-            (Ending::NotStarted, _) => CheckState::CouldNotRun,
-            (Ending::Code(_), _) if lacks_its_program(&job.command, &exit.output) => CheckState::CouldNotRun,
-            _ => CheckState::Failed,
-        };
-        (check.duration_ms, check.output) = (Some(exit.millis), exit.output);
-        Ok(())
-    }
-
-    /// Checks that share a lock run one at a time, across tasks and processes.
-    async fn take_turn(&self, lock: Option<&str>) -> Result<Option<std::fs::File>> {
-        let Some(name) = lock else { return Ok(None) };
-        let file = std::fs::File::create(self.locks.join(format!("check-{}", hex::encode(name))))?;
-        // Blocking in `lock` could not be cancelled.
-        loop {
-            match file.try_lock() {
-                Err(std::fs::TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(50)).await,
-                locked => return Ok(locked.map(|()| Some(file))?),
-            }
-        }
-    }
-}
-
-/// The runner is not installed, which no change to the project's code can mend.
-fn lacks_its_program(command: &str, output: &str) -> bool {
-    let is_only_line = output.trim().lines().count() == 1;
-    let missing = |word: &str| [format!(": {word}: command not found"), format!(": No module named {word}")];
-    is_only_line && command.split_whitespace().flat_map(missing).any(|sign| output.trim().ends_with(&sign))
 }

@@ -11,7 +11,7 @@ use std::path::Path;
 
 /// Returns the files that it had to rewrite under `files`.
 pub fn apply(objects: &Objects, change: &Change, dir: &Path, command: &str, files: &Path) -> Result<Vec<String>> {
-    let words: Vec<_> = command.split(|c: char| c.is_whitespace() || ";&|()".contains(c)).collect();
+    let words: Vec<_> = super::command::words(command).collect();
     let uses = |programs: &[&str]| words.iter().any(|word| programs.contains(word));
     let first = |tree, names: &[&'static str]| {
         names.iter().find_map(|name| Some((*name, objects.text(tree, &dir.join(name))?)))

@@ -1,8 +1,8 @@
 //! Runs commands in a workspace, inside its sandbox.
 
-use super::{Workspace, blocking, fetch};
+use super::{Provisions, Role, Workspace, blocking, setup};
 use crate::process::{self, Exit, Job, Plan, Sandbox};
-use crate::protocol::{Blocked, Level, Openings, Permission, Result, TaskHandle};
+use crate::protocol::{Blocked, Level, Permission, Result, TaskHandle};
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,17 +20,19 @@ pub struct Ran {
 /// A workspace's sandboxes, each started by its first command.
 #[derive(Default)]
 pub(super) struct Shells {
-    openings: Openings,
+    provisions: Provisions,
+    /// The packages are in step with the lock files, as far as Muster has changed those.
+    pub is_set_up: bool,
     plan: Option<Arc<Plan>>,
     offline: Option<Arc<Sandbox>>,
     online: Option<Arc<Sandbox>>,
 }
 
 impl Shells {
-    pub async fn set_openings(&mut self, openings: Openings) {
-        if openings != self.openings {
+    pub async fn provide(&mut self, provisions: Provisions) {
+        if provisions != self.provisions {
             self.close().await;
-            self.openings = openings;
+            (self.provisions, self.is_set_up) = (provisions, false);
         }
     }
 
@@ -55,15 +57,33 @@ impl Workspace {
         if plan.level == Level::None {
             task.approve(Permission::Unconfined(job.command.clone())).await?;
         }
-        let plan = if network == Network::On { Arc::new(plan.with_network()) } else { plan };
-        let exit = self.sandbox(&plan).await?.run(job.clone(), on_output).await;
+        let (offline, plan) = (plan.clone(), if network == Network::On { Arc::new(plan.with_network()) } else { plan });
+        let sandbox = self.sandbox(&plan).await?;
+        let unready = match self.set_up_if_due(&offline, task).await? {
+            // A check on the wrong packages would prove nothing. An agent can go on, and mend it.
+            Some(failure) if self.role == Role::Checks => return Ok(failure),
+            failure => failure,
+        };
+        let exit = sandbox.run(job.clone(), on_output).await;
         self.touched.notify_one();
-        let exit = exit?;
+        let mut exit = exit?;
+        unready.iter().for_each(|failure| exit.output = format!("[{}]\n{}", failure.exit.output.trim(), exit.output));
         let diagnose = || {
-            let lacks_packages = !plan.has_network && fetch::lacks_node_modules(&plan.layout.files, &job.dir, &exit);
+            let lacks_packages = !plan.has_network && setup::lacks_node_modules(&plan.layout.files, &job.dir, &exit);
             process::diagnose(&plan, &job.command, &exit.output).or(lacks_packages.then_some(Blocked::Dependencies))
         };
         Ok(Ran { blocked: if exit.ending.is_success() { None } else { diagnose() }, exit })
+    }
+
+    async fn set_up_if_due(&self, plan: &Plan, task: &TaskHandle) -> Result<Option<Ran>> {
+        let _turn = self.setting_up.lock().await;
+        let configured = match &*self.shells.lock().await {
+            shells if shells.is_set_up || matches!(self.role, Role::InPlace(_)) => return Ok(None),
+            shells => shells.provisions.setup.clone(),
+        };
+        let failure = self.set_up(configured, plan, task).await?;
+        self.shells.lock().await.is_set_up = failure.is_none() || self.role != Role::Checks;
+        Ok(failure)
     }
 
     /// Ends every process, servers left in the background included.
@@ -84,16 +104,17 @@ impl Workspace {
         if let Some(plan) = &shells.plan {
             return Ok(plan.clone());
         }
-        let openings = shells.openings.clone();
+        let Provisions { openings, copy, .. } = shells.provisions.clone();
         let (level, layout) = tokio::join!(process::level(openings.level), self.on_site(|site| site.open()));
         let plan = blocking(move || Ok(Plan::new(level, layout?, &openings))).await?;
+        let plan = self.on_site(move |site| site.furnish(copy, &plan).map(|()| plan)).await?;
         Ok(shells.plan.insert(Arc::new(plan)).clone())
     }
 
     /// Brings git and the dependency folders, and points them at the workspace.
     pub(super) async fn equip(&self, plan: Arc<Plan>) -> Result<()> {
         self.on_site(move |site| {
-            site.equip(plan.root())?;
+            site.equip(&plan)?;
             if site.uses_cargo() { process::lend_cargo_cache(&plan) } else { Ok(()) }
         })
         .await
@@ -102,10 +123,10 @@ impl Workspace {
     /// Picks up what the user has committed or installed since, if commands have run here.
     pub async fn follow_checkout(&self) -> Result<()> {
         let shells = self.shells.lock().await;
-        match shells.plan.clone().filter(|_| shells.offline.is_some() || shells.online.is_some()) {
-            Some(plan) => self.equip(plan).await,
-            None => Ok(()),
-        }
+        let Some(plan) = shells.plan.clone() else { return Ok(()) };
+        let (copy, same) = (shells.provisions.copy.clone(), plan.clone());
+        self.on_site(move |site| site.furnish(copy, &same)).await?;
+        if shells.offline.is_some() || shells.online.is_some() { self.equip(plan).await } else { Ok(()) }
     }
 
     async fn sandbox(&self, plan: &Arc<Plan>) -> Result<Arc<Sandbox>> {
@@ -119,6 +140,9 @@ impl Workspace {
         if is_first {
             self.equip(plan.clone()).await?;
         }
-        Ok(slot.insert(Arc::new(Sandbox::start(plan).await?)).clone())
+        let (servers, index) = (self.servers.clone(), usize::from(plan.has_network));
+        let report =
+            (!servers.is_closed()).then(|| Box::new(move |found| servers.send_modify(|all| all[index] = found)) as _);
+        Ok(slot.insert(Arc::new(Sandbox::start(plan, report).await?)).clone())
     }
 }

@@ -5,7 +5,8 @@
 
 use super::folder::{Folder, as_path};
 use super::pool::Lease;
-use super::{Project, write};
+use super::{Install, Project, write};
+use crate::process::Plan;
 use crate::protocol::{Context, Error, Result, text};
 use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
@@ -18,14 +19,16 @@ use std::time::SystemTime;
 #[derive(Default, Serialize, Deserialize)]
 struct Record(BTreeMap<PathBuf, Copied>);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Copied {
     /// The state of the original at the time.
     version: Vec<SystemTime>,
-    /// The project root that the paths inside it name.
+    /// The project root that the paths inside it name. Empty for a fresh copy, which names the checkout.
     root: PathBuf,
     /// Of the copy, as Muster left it.
     seal: Seal,
+    /// Muster ran the package manager on it: for this lock file, with this fingerprint.
+    installed: Option<(PathBuf, String)>,
 }
 
 /// How many entries a folder holds, and when its last file changed. No write can leave both as they were.
@@ -75,7 +78,7 @@ pub fn bring(project: &Project, lease: &Lease, folder: &Folder) -> Result<()> {
             touch_sources(&root, folder)?;
         }
         let seal = if is_build_output { Seal::default() } else { seal(&folder.path.join(&path)) };
-        record.0.insert(path, Copied { version, root: project.root.clone(), seal });
+        record.0.insert(path, Copied { version, root: PathBuf::new(), seal, installed: None });
         record.save(lease)?;
     }
     Ok(())
@@ -83,16 +86,57 @@ pub fn bring(project: &Project, lease: &Lease, folder: &Folder) -> Result<()> {
 
 /// What one task or check did to the packages is not for the next to find, nor are those that the user has removed.
 pub fn discard_altered(project: &Project, lease: &Lease, folder: &Folder) -> Result<()> {
-    let record = Record::load(lease);
-    for path in &folder.survey.dependencies {
-        let copy = folder.path.join(path);
-        if !is_build_output(&copy)
-            && (!project.root.join(path).exists() || record.0.get(path).is_none_or(|copied| copied.seal != seal(&copy)))
-        {
-            write::remove(&copy)?;
+    let is_altered = |path: &Path, copied: Option<&Copied>| {
+        copied.is_none_or(|copied| {
+            (copied.installed.is_none() && !project.root.join(path).exists())
+                || copied.seal != seal(&folder.path.join(path))
+        })
+    };
+    discard(lease, folder, is_altered)
+}
+
+/// Packages that were installed for other lock files than the tree's could stand in for ones that it lacks.
+pub fn discard_foreign(lease: &Lease, folder: &Folder, installs: &[Install]) -> Result<()> {
+    let wanted = std::cell::LazyCell::new(|| {
+        Vec::from_iter(installs.iter().map(|it| (it.lock.clone(), it.fingerprint_in(&folder.path))))
+    });
+    discard(lease, folder, |_, copied| {
+        copied.and_then(|copied| copied.installed.as_ref()).is_some_and(|it| !wanted.contains(it))
+    })
+}
+
+fn discard(lease: &Lease, folder: &Folder, is_unfit: impl Fn(&Path, Option<&Copied>) -> bool) -> Result<()> {
+    let mut record = Record::load(lease);
+    for path in folder.survey.dependencies.iter().filter(|path| !is_build_output(&folder.path.join(path))) {
+        if is_unfit(path, record.0.get(path)) {
+            write::remove(&folder.path.join(path))?;
+            record.0.remove(path).map(|_| record.save(lease)).transpose()?;
         }
     }
     Ok(())
+}
+
+/// The fingerprint for which Muster last ran this install here.
+pub fn installed(lease: &Lease, install: &Install) -> Option<String> {
+    let present = Record::load(lease).0.into_iter().filter(|(path, _)| lease.files().join(path).exists());
+    present
+        .filter_map(|(_, copied)| copied.installed)
+        .find(|(lock, _)| *lock == install.lock)
+        .map(|(_, fingerprint)| fingerprint)
+}
+
+/// With `is_vouched`, nothing but the package manager has touched the folders, so they may serve again.
+pub fn note_installed(lease: &Lease, folder: &Folder, installs: &[Install], is_vouched: bool) -> Result<()> {
+    let mut record = Record::load(lease);
+    for path in folder.survey.dependencies.iter().filter(|path| !is_build_output(&folder.path.join(path))) {
+        let fills =
+            |install: &&Install| path.starts_with(install.dir()) && install.is_node == path.ends_with("node_modules");
+        let Some(install) = installs.iter().rfind(fills) else { continue };
+        let copied = record.0.entry(path.clone()).or_default();
+        copied.installed = Some((install.lock.clone(), install.fingerprint_in(&folder.path)));
+        copied.seal = if is_vouched { seal(&folder.path.join(path)) } else { Seal::default() };
+    }
+    record.save(lease)
 }
 
 fn is_build_output(folder: &Path) -> bool {
@@ -137,8 +181,9 @@ fn touch_sources(root: &Dir, folder: &Folder) -> Result<()> {
 }
 
 /// A virtual environment names its project by absolute path, in its scripts and its editable installs.
-pub fn relocate(lease: &Lease, folder: &Folder, seen_at: &Path) -> Result<()> {
-    let (root, mut record) = (folder.dir()?, Record::load(lease));
+/// pnpm names its store, and will not go on with another.
+pub fn relocate(lease: &Lease, folder: &Folder, plan: &Plan) -> Result<()> {
+    let (root, mut record, seen_at) = (folder.dir()?, Record::load(lease), plan.root());
     let list = |path: &Path| -> Vec<PathBuf> {
         root.read_dir(path).into_iter().flatten().flatten().map(|entry| path.join(entry.file_name())).collect()
     };
@@ -147,12 +192,27 @@ pub fn relocate(lease: &Lease, folder: &Folder, seen_at: &Path) -> Result<()> {
         return Ok(());
     }
     for (path, copied) in moved {
-        let was_intact = !is_build_output(&folder.path.join(path)) && copied.seal == seal(&folder.path.join(path));
+        let named = if copied.root == *"" { &plan.layout.checkout } else { &copied.root };
+        let (modules, is_output) = (path.join(".modules.yaml"), is_build_output(&folder.path.join(path)));
+        if is_output || (named == seen_at && !root.is_file(&modules)) {
+            copied.root = seen_at.into();
+            continue;
+        }
+        let was_intact = copied.seal == seal(&folder.path.join(path));
+        if let Some(text) = root.is_file(&modules).then(|| root.read_to_string(&modules).ok()).flatten() {
+            let store = regex::Regex::new(r#"(storeDir"?: ["']?).*(/v\d+)"#)?;
+            root.write(
+                &modules,
+                &*store.replace(&text, |found: &regex::Captures| {
+                    format!("{}{}{}", &found[1], plan.pnpm_store().display(), &found[2])
+                }),
+            )?;
+        }
         let packages = list(&path.join("lib")).into_iter().flat_map(|python| list(&python.join("site-packages")));
         let is_pointer =
             |name: &str| name.ends_with(".pth") || name.ends_with(".egg-link") || name.contains("editable");
         let pointers = packages.filter(|file| is_pointer(&file.file_name().unwrap_or_default().to_string_lossy()));
-        let old = regex::Regex::new(&format!(r#"(?m){}(/|['"]|$)"#, regex::escape(&copied.root.to_string_lossy())))?;
+        let old = regex::Regex::new(&format!(r#"(?m){}(/|['"]|$)"#, regex::escape(&named.to_string_lossy())))?;
         for file in pointers.chain(list(&path.join("bin"))).chain(list(&path.join(".bin"))) {
             let is_small_file = root.symlink_metadata(&file).is_ok_and(|file| file.is_file() && file.len() < 1 << 20);
             if let Some(text) = is_small_file.then(|| root.read_to_string(&file).ok()).flatten() {

@@ -10,17 +10,17 @@ const LARGEST_SHOWN: usize = 4 << 20;
 
 impl Objects {
     pub fn diff(&self, change: &Change, detail: Detail) -> Result<Vec<FileDiff>> {
-        self.each_patch(change, &mut DiffOptions::new(), |patch| describe(patch, detail))
+        self.each_patch(change, &mut options()?, |patch| describe(patch, detail))
     }
 
     /// In the form that `git apply` takes, binary files included.
     pub fn patch(&self, change: &Change) -> Result<Vec<u8>> {
         let text = |patch: &mut Patch| Ok(patch.to_buf()?.to_vec());
-        Ok(self.each_patch(change, DiffOptions::new().show_binary(true).id_abbrev(40), text)?.concat())
+        Ok(self.each_patch(change, options()?.show_binary(true).id_abbrev(40), text)?.concat())
     }
 
     pub fn changed_paths(&self, base: &TreeId, head: &TreeId) -> Result<Vec<Vec<u8>>> {
-        let diff = self.compare(base, head, &mut DiffOptions::new())?;
+        let diff = self.compare(base, head, &mut options()?)?;
         Ok(diff.deltas().filter_map(|delta| delta.new_file().path_bytes().map(Vec::from)).collect())
     }
 
@@ -40,10 +40,16 @@ impl Objects {
     }
 
     fn compare(&self, base: &TreeId, head: &TreeId, options: &mut DiffOptions) -> Result<Diff<'_>> {
-        // Named, or the user's `diff.noprefix` would apply.
-        options.old_prefix("a/")?.new_prefix("b/")?.indent_heuristic(true);
         Ok(self.0.diff_tree_to_tree(Some(&self.tree(base)?), Some(&self.tree(head)?), Some(options))?)
     }
+}
+
+/// Lines are chosen in one diff and applied from another, so all must cut alike.
+pub(super) fn options() -> Result<DiffOptions> {
+    let mut options = DiffOptions::new();
+    // Named, or the user's `diff.noprefix` would apply.
+    options.old_prefix("a/")?.new_prefix("b/")?.indent_heuristic(true);
+    Ok(options)
 }
 
 fn describe(patch: &Patch, detail: Detail) -> Result<FileDiff> {
@@ -74,6 +80,7 @@ fn describe(patch: &Patch, detail: Detail) -> Result<FileDiff> {
         additions,
         deletions,
         remark: (!remarks.is_empty()).then(|| remarks.join(", ")),
+        identity: format!("{} {:?} {} {:?}", old.id(), old.mode(), new.id(), new.mode()),
         lines: if detail == Detail::Lines && !is_too_large { lines(patch)? } else { Vec::new() },
     })
 }
@@ -83,16 +90,22 @@ fn lines(patch: &Patch) -> Result<Vec<DiffLine>> {
     let mut lines = Vec::new();
     for index in 0..patch.num_hunks() {
         let (hunk, length) = patch.hunk(index)?;
-        lines.push(DiffLine { kind: LineKind::Marker, number: None, text: text(hunk.header()) });
+        // A side without lines is numbered by the line before.
+        let first = |start: u32, count: u32| start + u32::from(count == 0);
+        let (mut old, mut new) = (first(hunk.old_start(), hunk.old_lines()), first(hunk.new_start(), hunk.new_lines()));
+        let header = text(hunk.header());
+        let within = header.splitn(3, "@@").nth(2).unwrap_or_default().trim().into();
+        lines.push(DiffLine { kind: LineKind::Hunk, old, new, text: within });
         for position in 0..length {
             let line = patch.line_in_hunk(index, position)?;
-            let (kind, number) = match line.origin() {
-                ' ' => (LineKind::Context, line.new_lineno()),
-                '+' => (LineKind::Added, line.new_lineno()),
-                '-' => (LineKind::Removed, line.old_lineno()),
-                _ => (LineKind::Marker, None),
+            let (kind, steps) = match line.origin() {
+                ' ' => (LineKind::Context, (1, 1)),
+                '+' => (LineKind::Added, (0, 1)),
+                '-' => (LineKind::Removed, (1, 0)),
+                _ => (LineKind::NoNewline, (0, 0)),
             };
-            lines.push(DiffLine { kind, number, text: text(line.content()) });
+            lines.push(DiffLine { kind, old, new, text: text(line.content()) });
+            (old, new) = (old + steps.0, new + steps.1);
         }
     }
     Ok(lines)

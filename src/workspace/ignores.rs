@@ -76,14 +76,14 @@ pub enum Generated {
 
 pub fn generated(parent: &Dir, name: &Path) -> Option<Generated> {
     let holds = |marker| parent.exists(name.join(marker));
-    if name == "node_modules"
+    if name.ends_with("node_modules")
         || holds("pyvenv.cfg")
         || holds(".rustc_info.json")
         || (name == "target" && holds("CACHEDIR.TAG"))
     {
         Some(Generated::Dependencies)
     } else {
-        (name == "__pycache__" || holds("CACHEDIR.TAG")).then_some(Generated::Cache)
+        (name.ends_with("__pycache__") || holds("CACHEDIR.TAG")).then_some(Generated::Cache)
     }
 }
 

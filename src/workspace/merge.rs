@@ -2,7 +2,7 @@
 
 use super::Objects;
 use super::folder::as_path;
-use crate::protocol::{Change, Result, TreeId};
+use crate::protocol::{Change, Conflict, Result, TreeId};
 use git2::{IndexEntry, MergeFileInput, MergeFileOptions};
 
 const OURS: &str = "agent";
@@ -62,6 +62,29 @@ impl Objects {
             index.add(&IndexEntry { flags: 0, ..kept })?;
         }
         Ok(Merged { tree: TreeId(index.write_tree_to(&self.0)?.to_string()), conflicts })
+    }
+
+    /// Where `theirs` and `ours` clash, as a reader needs to see it.
+    pub fn conflicts(&self, ancestor: &TreeId, ours: &TreeId, theirs: &TreeId) -> Result<Vec<Conflict>> {
+        let Merged { tree, conflicts } = self.merge(ancestor, ours, theirs, OnConflict::Mark)?;
+        let describe = |path: String| {
+            let (text, mut is_inside) = (self.text(&tree, path.as_ref()).unwrap_or_default(), false);
+            let marked = text.lines().filter(|line| {
+                let is_shown = is_inside || line.starts_with("<<<<<<< ");
+                is_inside = is_shown && !line.starts_with(">>>>>>> ");
+                is_shown
+            });
+            let excerpt = marked.take(40).collect::<Vec<_>>().join("\n");
+            Conflict {
+                path,
+                excerpt: if excerpt.is_empty() {
+                    "One side deletes or moves it, or it is not text.".into()
+                } else {
+                    excerpt
+                },
+            }
+        };
+        Ok(conflicts.into_iter().map(describe).collect())
     }
 
     /// The files to which a change adds the markers of [`OnConflict::Mark`].

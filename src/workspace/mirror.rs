@@ -1,8 +1,9 @@
 //! A workspace's private git directory, which shows the user's branch, refs and index.
 //!
-//! It is for the agent's use alone. Muster never runs git on it, so its hooks and settings harm nobody.
+//! Muster never runs git on it. Before the user's own tools may, its hooks and settings are put back.
 
 use super::Project;
+use super::folder::Folder;
 use super::repository::Repository;
 use crate::protocol::{Context, Error, Result};
 use cap_std::fs::Dir;
@@ -50,6 +51,23 @@ pub fn write(project: &Project, repository: &Repository, workspace: &Dir) -> Res
         Ok(git.write("info/exclude", excludes.collect::<Vec<_>>().join(&b'\n'))?)
     };
     write().context(|| "cannot set up git in the workspace")
+}
+
+/// Editors and shell prompts run git, and git runs what a repository's settings and hooks name.
+pub fn disarm(repository: Option<&Repository>, folder: &Folder) -> Result<()> {
+    let root = folder.dir()?;
+    let plain = repository.map(settings).transpose()?.unwrap_or_default();
+    let nested = folder.survey.folders.iter().map(|folder| folder.join(".git"));
+    for path in nested.filter(|path| root.symlink_metadata(path).is_ok()) {
+        // A file or a link in its place could lead git to settings anywhere.
+        if root.remove_file(&path).is_err() {
+            let git = root.open_dir(&path)?;
+            ["hooks", "modules"].iter().for_each(|name| _ = git.remove_dir_all(name));
+            ["hooks", "config", "config.worktree", "commondir"].iter().for_each(|name| _ = git.remove_file(name));
+            git.write("config", &plain)?;
+        }
+    }
+    Ok(())
 }
 
 /// Without the sizes of the user's files, git compares content. A pointer then equals the large file it stands for.

@@ -4,31 +4,41 @@
 //! what is accepted or undone is right to the byte.
 
 mod commands;
+mod commits;
 mod dependencies;
 mod diff;
-mod fetch;
 mod folder;
+mod furnish;
+mod git;
 mod ignores;
 mod merge;
 mod mirror;
+mod needs;
 mod objects;
+mod outputs;
+mod packages;
+mod partial;
 mod places;
 mod pool;
 mod project;
 mod repository;
 mod scan;
+mod setup;
 mod site;
+pub mod tidy;
 mod watch;
 mod write;
 
 pub use commands::{Network, Ran};
-pub use fetch::node_manager;
+pub use furnish::{ENV_FILES, Provisions};
+pub use git::{Git, needs_terminal};
 pub use merge::{Merged, OnConflict};
 pub use objects::Objects;
+pub use packages::{Install, node_manager};
 pub use places::{Place, Zone};
 pub use project::{Location, Project};
 
-use crate::protocol::{Openings, Result, TaskId, TreeId};
+use crate::protocol::{AgentCommit, Result, Server, TaskId, TreeId};
 use site::Site;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -52,8 +62,11 @@ pub struct Workspace {
     start: OnceCell<TreeId>,
     site: Arc<Mutex<Site>>,
     shells: tokio::sync::Mutex<commands::Shells>,
+    setting_up: tokio::sync::Mutex<()>,
     /// Woken when files may have changed.
     pub touched: Arc<Notify>,
+    /// Those of its commands without the network, and with it. Nothing is forwarded unless this has a receiver.
+    pub servers: tokio::sync::watch::Sender<[Vec<Server>; 2]>,
 }
 
 impl Workspace {
@@ -61,7 +74,17 @@ impl Workspace {
     pub fn new(project: Arc<Project>, subdir: PathBuf, role: Role, tree: Option<TreeId>) -> Arc<Self> {
         let site = Arc::new(Mutex::new(Site::new(project.clone(), role, subdir.clone())));
         let (start, shells, touched) = (OnceCell::new_with(tree), Default::default(), Arc::default());
-        Arc::new(Self { project, subdir, role, start, site, shells, touched })
+        Arc::new(Self {
+            project,
+            subdir,
+            role,
+            start,
+            site,
+            shells,
+            touched,
+            setting_up: Default::default(),
+            servers: Default::default(),
+        })
     }
 
     /// The tree that it started from. Everything else waits for this.
@@ -85,6 +108,7 @@ impl Workspace {
 
     /// Brings the step from `ancestor` to `theirs` into the files as they are now.
     pub async fn merge(&self, ancestor: TreeId, theirs: TreeId, on_conflict: OnConflict) -> Result<Merged> {
+        self.shells.lock().await.is_set_up = false;
         self.on_site(move |site| site.merge(&ancestor, &theirs, on_conflict)).await
     }
 
@@ -119,14 +143,46 @@ impl Workspace {
     }
 
     /// Takes effect at the next command.
-    pub async fn set_openings(&self, openings: Openings) {
-        self.shells.lock().await.set_openings(openings).await;
+    pub async fn provide(&self, provisions: Provisions) {
+        self.shells.lock().await.provide(provisions).await;
+    }
+
+    /// The ignored files and folders that it made, as of the latest snapshot. Absent unless it has a folder.
+    pub async fn outputs(&self) -> Result<Option<Vec<PathBuf>>> {
+        self.on_site(|site| site.outputs()).await
+    }
+
+    /// Copies outputs into `to`. Returns how many files, and those that were in the way.
+    pub async fn copy_out(&self, paths: Vec<String>, to: PathBuf) -> Result<(usize, Vec<String>)> {
+        self.on_site(move |site| site.copy_out(&paths, &to)).await
+    }
+
+    pub async fn xml_files(&self, since: std::time::SystemTime) -> Result<Vec<String>> {
+        self.on_site(move |site| site.xml_files(since)).await
+    }
+
+    /// Masks the secrets of the `.env` files that it was given.
+    pub async fn without_secrets(&self, text: String) -> Result<String> {
+        self.on_site(move |site| Ok(site.without_secrets(&text))).await
+    }
+
+    /// The agent's commits of one series, and its number. Absent unless commands have run here.
+    pub async fn commits(&self) -> Result<Option<(u64, Vec<AgentCommit>)>> {
+        self.on_site(|site| Ok(site.commits())).await
+    }
+
+    /// The files' folder on the host, with nothing of the agent's left in git's settings for the user's tools to run.
+    pub async fn open_to_user(&self) -> Result<PathBuf> {
+        let plan = self.plan().await?;
+        self.equip(plan.clone()).await?;
+        self.on_site(|site| site.disarm_git()).await.map(|()| plan.layout.files.clone())
     }
 
     /// Ends every process and returns the folder to the pool, so its last snapshot must be stored by now.
     pub async fn release(&self) -> Result<()> {
         let mut shells = self.shells.lock().await;
         shells.close().await;
+        shells.is_set_up = false;
         if !self.has_started() {
             return Ok(());
         }

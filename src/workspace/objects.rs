@@ -1,6 +1,6 @@
 //! Muster's own git object store. No agent can read or write it.
 
-use super::folder::PathSet;
+use super::folder::{PathSet, as_path};
 use crate::protocol::{Change, Context, Result, TreeId};
 use git2::{ObjectType, OdbLookupFlags, Oid, Repository, Tree};
 use std::io::Write;
@@ -18,6 +18,9 @@ pub struct Leaf {
     pub mode: u32,
     pub id: [u8; 20],
 }
+
+/// A path, and its new mode and content unless it is removed.
+pub type Edit = (Vec<u8>, Option<(u32, Vec<u8>)>);
 
 /// Cheap to open, and used by one thread.
 pub struct Objects(pub(super) Repository);
@@ -53,6 +56,38 @@ impl Objects {
         Some(
             String::from_utf8_lossy(self.0.find_blob(entry.id()).ok()?.content()).trim_start_matches('\u{feff}').into(),
         )
+    }
+
+    /// A file's mode and content.
+    pub(super) fn file(&self, tree: &TreeId, path: &[u8]) -> Result<Option<(u32, Vec<u8>)>> {
+        let entry =
+            self.tree(tree)?.get_path(as_path(path)).ok().filter(|entry| entry.kind() == Some(ObjectType::Blob));
+        entry.map(|entry| Ok((entry.filemode() as u32, self.0.find_blob(entry.id())?.content().into()))).transpose()
+    }
+
+    /// Every path, or none if the tree cannot be read.
+    pub fn files(&self, tree: &TreeId) -> Vec<String> {
+        self.leaves(tree).unwrap_or_default().iter().map(|leaf| String::from_utf8_lossy(&leaf.path).into()).collect()
+    }
+
+    pub(super) fn edited(&self, tree: &TreeId, edits: impl IntoIterator<Item = Edit>) -> Result<TreeId> {
+        let (mut paths, mut added) = (Vec::new(), Vec::new());
+        for (path, file) in edits {
+            if let Some((mode, content)) = file {
+                added.push(Leaf { path: path.clone().into(), mode, id: self.store(ObjectType::Blob, &content)? });
+            }
+            paths.push(path);
+        }
+        if paths.is_empty() {
+            return Ok(tree.clone());
+        }
+        let (paths, leaves) = (PathSet::from_iter(paths), self.leaves(tree)?);
+        self.store_unsorted(leaves.iter().filter(|leaf| !paths.contains(&leaf.path)).chain(&added).collect())
+    }
+
+    /// `tree`, with other content in some of its plain files.
+    pub fn with_contents(&self, tree: &TreeId, files: impl Iterator<Item = (String, Vec<u8>)>) -> Result<TreeId> {
+        self.edited(tree, files.map(|(path, content)| (path.into(), Some((FILE, content)))))
     }
 
     /// The names in one folder of a tree.
@@ -128,11 +163,11 @@ impl Objects {
     /// `change.base`, with the chosen files as they are in `change.head`.
     pub fn select(&self, change: &Change, is_chosen: impl Fn(&[u8]) -> bool) -> Result<TreeId> {
         let (base, head) = (self.leaves(&change.base)?, self.leaves(&change.head)?);
-        let mut leaves: Vec<_> = base
-            .iter()
-            .filter(|leaf| !is_chosen(&leaf.path))
-            .chain(head.iter().filter(|leaf| is_chosen(&leaf.path)))
-            .collect();
+        let kept = base.iter().filter(|leaf| !is_chosen(&leaf.path));
+        self.store_unsorted(kept.chain(head.iter().filter(|leaf| is_chosen(&leaf.path))).collect())
+    }
+
+    fn store_unsorted(&self, mut leaves: Vec<&Leaf>) -> Result<TreeId> {
         leaves.sort_by(|a, b| a.path.cmp(&b.path));
         let all: PathSet = leaves.iter().map(|leaf| leaf.path.to_vec()).collect();
         if let Some(leaf) = leaves.iter().find(|leaf| all.has_below(&leaf.path)) {

@@ -105,6 +105,10 @@ fn classify(plan: &Plan, path: &Path) -> Place {
     };
     let outside =
         || Place { zone: Zone::Outside, top: "/".into(), path: path.iter().skip(1).collect(), top_name: "/".into() };
+    if plan.exposed().any(|exposed| path.starts_with(layout.checkout.join(exposed))) && layout.files != layout.checkout
+    {
+        return outside();
+    }
     within(Zone::Workspace, &layout.files, &layout.files)
         .or_else(|| within(Zone::Scratch, &layout.tmp, &layout.tmp))
         .filter(|_| !plan.is_private(path) || layout.files != layout.checkout || path.starts_with(&layout.tmp))

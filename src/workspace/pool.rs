@@ -37,16 +37,24 @@ impl Lease {
 
     /// The folder in which this role's task has unsaved work.
     pub fn reclaim(project: &Project, role: Role) -> Result<Option<Self>> {
-        let folders = fs::read_dir(pool(project, role)).into_iter().flatten().flatten().map(|entry| entry.path());
-        for path in folders.filter(|path| fs::read_to_string(path.join("holder")).ok() == holder(role)) {
-            if let Some(lease) = Self::lock(path, role)?.filter(|lease| lease.unsaved_mark().exists()) {
-                if lease.files().is_dir() {
-                    return Ok(Some(lease));
-                }
-                lease.give_back()?;
+        for lease in Self::held_last(project, role)?.into_iter().filter(|lease| lease.unsaved_mark().exists()) {
+            if lease.files().is_dir() {
+                return Ok(Some(lease));
             }
+            lease.give_back()?;
         }
         Ok(None)
+    }
+
+    /// The folder that this role's task gave back, unless another has taken it since.
+    pub fn last_of(project: &Project, role: Role) -> Result<Option<Self>> {
+        Ok(Self::held_last(project, role)?.pop())
+    }
+
+    fn held_last(project: &Project, role: Role) -> Result<Vec<Self>> {
+        let folders = fs::read_dir(pool(project, role)).into_iter().flatten().flatten().map(|entry| entry.path());
+        let held = folders.filter(|path| fs::read_to_string(path.join("holder")).ok() == holder(role));
+        held.filter_map(|path| Self::lock(path, role).transpose()).collect()
     }
 
     fn lock(path: PathBuf, role: Role) -> Result<Option<Self>> {

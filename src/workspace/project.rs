@@ -4,13 +4,13 @@ use super::folder::{Folder, PathSet, Survey, as_path};
 use super::ignores::{self, Overrides, Rules};
 use super::pool::Lease;
 use super::repository::Repository;
-use super::{Merged, Objects, OnConflict, Role};
+use super::{Merged, Objects, OnConflict, Role, blocking, write};
 use crate::config::Paths;
 use crate::process::Layout;
 use crate::protocol::{Change, Context, Error, Result, TreeId};
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 /// Which project a folder belongs to.
 #[derive(Clone, Debug, PartialEq)]
@@ -74,6 +74,19 @@ impl Project {
         Objects::open(&self.store())
     }
 
+    pub async fn with_objects<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Objects) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let project = self.clone();
+        blocking(move || work(&project.objects()?)).await
+    }
+
+    /// Where a task's outputs lie once another has taken its folder.
+    pub fn shelf(&self, task: crate::protocol::TaskId) -> PathBuf {
+        super::outputs::shelf(&self.state, &task.to_string())
+    }
+
     pub(super) fn store(&self) -> PathBuf {
         self.state.join("snapshots.git")
     }
@@ -91,7 +104,12 @@ impl Project {
     /// The same, as the next base of a task. A file of `base` that is still there but ignored, such as
     /// a `.env` that the agent wrote, stays as `base` has it: it is not deleted, and secrets put in since stay out.
     pub fn snapshot_after(&self, base: &TreeId) -> Result<TreeId> {
-        let (now, objects) = (self.snapshot()?, self.objects()?);
+        self.with_hidden_files(self.snapshot()?, base)
+    }
+
+    /// `now` is a tree of the checkout.
+    pub fn with_hidden_files(&self, now: TreeId, base: &TreeId) -> Result<TreeId> {
+        let objects = self.objects()?;
         let changed = objects.changed_paths(base, &now)?;
         let present = if changed.is_empty() { Default::default() } else { objects.paths(&now)? };
         let is_there = |path: &[u8]| self.root.join(as_path(path)).symlink_metadata().is_ok_and(|file| !file.is_dir());
@@ -102,6 +120,14 @@ impl Project {
         Ok(objects
             .select(&Change { base: now.clone(), head: base.clone() }, |path| hidden.contains(path))
             .unwrap_or(now))
+    }
+
+    /// A tree of the checkout, with the user's ignored files at the paths that `step` touches, which a write would meet.
+    pub fn with_files_of(&self, now: TreeId, step: &Change) -> Result<TreeId> {
+        let objects = self.objects()?;
+        let tracked = PathSet::from_iter(objects.changed_paths(&step.base, &step.head)?);
+        let whole = self.snapshot_with(&Overrides { tracked: tracked.clone(), ..Overrides::default() })?;
+        objects.select(&Change { base: now, head: whole }, |path| tracked.contains(path))
     }
 
     /// Whether git ignores this path of the checkout, or it is git's own.
@@ -122,6 +148,36 @@ impl Project {
     /// to be written. With a conflict that `on_conflict` refuses, nothing is.
     pub fn apply(&self, step: &Change, record: impl FnOnce(&Change) -> Result<()>) -> Result<Merged> {
         self.land(&step.base, &step.head, &Overrides::default(), OnConflict::Refuse, record)
+    }
+
+    /// Puts back what a write that was cut short had written. A file that has been edited since stays.
+    pub fn roll_back(&self, written: &Change) -> Result<Merged> {
+        let root = super::folder::open_dir(&self.root)?;
+        let paths = self.objects()?.changed_paths(&written.base, &written.head)?;
+        paths.iter().for_each(|path| _ = root.remove_file(write::draft_of(as_path(path))));
+        let merged =
+            self.land(&written.head, &written.base, &Overrides::default(), OnConflict::KeepOurs, |_| Ok(()))?;
+        // Folders are made before their files.
+        paths.iter().for_each(|path| {
+            _ = as_path(path).ancestors().skip(1).find(|folder| root.exists(folder) && root.remove_dir(folder).is_err())
+        });
+        Ok(merged)
+    }
+
+    /// The package managers that have something else to install after `change`.
+    pub fn installs_after(&self, change: &Change) -> Result<Vec<super::Install>> {
+        let objects = self.objects()?;
+        let changed = objects.changed_paths(&change.base, &change.head)?;
+        if super::Install::all(changed.iter().map(|path| as_path(path))).is_empty() {
+            return Ok(Vec::new());
+        }
+        let fingerprint = |install: &super::Install, tree| {
+            install.fingerprint(|path| Some(objects.file(tree, path.as_os_str().as_encoded_bytes()).ok()??.1))
+        };
+        let mut installs = super::Install::all(objects.paths(&change.head)?.iter().map(|path| as_path(path)));
+        installs
+            .retain(|it| it.is_used_in(&self.root) && fingerprint(it, &change.base) != fingerprint(it, &change.head));
+        Ok(installs)
     }
 
     pub(super) fn land(

@@ -225,7 +225,7 @@ impl Hasher<'_> {
 }
 
 /// Neither follows a link nor waits on a pipe that was swapped in after the listing.
-fn read(dir: &Dir, path: &Path) -> std::io::Result<Vec<u8>> {
+pub(super) fn read(dir: &Dir, path: &Path) -> std::io::Result<Vec<u8>> {
     let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
     let mut content = Vec::new();
     dir.open_with(path, OpenOptions::new().read(true).custom_flags(flags))?.into_std().read_to_end(&mut content)?;

@@ -1,12 +1,12 @@
 //! The state of one workspace on disk. Everything here blocks.
 
-use super::folder::{Folder, Survey};
+use super::folder::{Folder, Survey, as_path, open_dir};
 use super::ignores::Overrides;
 use super::pool::Lease;
 use super::watch::Watcher;
-use super::{Merged, OnConflict, Project, Role, dependencies, mirror, write};
-use crate::process::Layout;
-use crate::protocol::{Change, Result, TreeId, text};
+use super::{Install, Merged, OnConflict, Project, Role, commits, dependencies, furnish, mirror, outputs, write};
+use crate::process::{Layout, Plan};
+use crate::protocol::{AgentCommit, Change, Context, Result, TreeId, text};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -24,8 +24,12 @@ pub struct Site {
     folder: Option<Folder>,
     /// Commands can run: git and the dependency folders are there.
     is_equipped: bool,
-    /// What the user's repository looked like when it was last mirrored.
-    mirrored: Option<String>,
+    /// What the user's repository looked like when it was last mirrored, and a number for the commits made since.
+    mirrored: Option<(String, u64)>,
+    /// The user's ignored files that it holds or shows.
+    given: Vec<PathBuf>,
+    /// The folder came from another task, and `setup` has not run in it.
+    is_new: bool,
     touched: Option<Arc<Notify>>,
     watcher: Option<Watcher>,
     /// Those of a folder that has been given back.
@@ -45,6 +49,8 @@ impl Site {
             folder: None,
             is_equipped: false,
             mirrored: None,
+            given: Vec::new(),
+            is_new: false,
             touched: None,
             watcher: None,
             omissions: Vec::new(),
@@ -133,6 +139,10 @@ impl Site {
         } else {
             let (mut folder, rules) =
                 (Folder::workspace(&self.project, &lease), self.project.rules(self.overrides.clone()));
+            self.is_new = !lease.was_ours;
+            if self.is_new {
+                outputs::set_aside(&lease.path, &self.project.state)?;
+            }
             if folder.scan(&rules).is_err() {
                 // What is in a pooled folder has been saved, and must not spoil it for everyone after.
                 write::remove(&folder.path)?;
@@ -152,23 +162,126 @@ impl Site {
         self.open()
     }
 
-    /// Brings what only commands need, or brings it up to date. They see the files at `seen_at`.
-    pub fn equip(&mut self, seen_at: &Path) -> Result<()> {
+    pub fn furnish(&mut self, patterns: Vec<String>, plan: &Plan) -> Result<()> {
+        if let Some(folder) = &self.folder {
+            self.given = furnish::give(&self.project, folder, &patterns, plan)?;
+            self.overrides.ignored = self.given.iter().map(|path| path.as_os_str().as_encoded_bytes().into()).collect();
+        }
+        Ok(())
+    }
+
+    pub fn without_secrets(&self, text: &str) -> String {
+        furnish::without_secrets(&self.project.root, &self.given, text)
+    }
+
+    /// Brings what only commands need, or brings it up to date.
+    pub fn equip(&mut self, plan: &Plan) -> Result<()> {
         self.open()?;
         if let (Some(folder), Some(lease)) = (&self.folder, &self.lease) {
             if let Some(repository) = &self.project.repository
-                && let state = Some(repository.fingerprint())
-                && state != self.mirrored
+                && let state = repository.fingerprint()
+                && self.mirrored.as_ref().is_none_or(|(mirrored, _)| *mirrored != state)
             {
                 mirror::write(&self.project, repository, &folder.dir()?)?;
-                self.mirrored = state;
+                self.mirrored = Some((state, fastrand::u32(..).into()));
+            }
+            if self.role == Role::Checks {
+                dependencies::discard_foreign(lease, folder, &self.tracked_installs())?;
             }
             dependencies::bring(&self.project, lease, folder)?;
-            dependencies::relocate(lease, folder, seen_at)?;
+            dependencies::relocate(lease, folder, plan)?;
         }
         self.is_equipped = true;
         self.watch();
         Ok(())
+    }
+
+    pub fn disarm_git(&mut self) -> Result<()> {
+        self.snapshot()?;
+        self.folder.iter().try_for_each(|folder| mirror::disarm(self.project.repository.as_ref(), folder))
+    }
+
+    /// A repository that the agent has broken has no commits to keep. Its files are in the snapshot all the same.
+    pub fn commits(&self) -> Option<(u64, Vec<AgentCommit>)> {
+        let ((_, series), lease) = self.mirrored.as_ref().zip(self.lease.as_ref())?;
+        let saved =
+            self.project.objects().and_then(|objects| commits::save(&objects, &lease.files(), &lease.path, *series));
+        Some((*series, saved.unwrap_or_default()))
+    }
+
+    fn tracked_installs(&self) -> Vec<Install> {
+        Install::all(self.overrides.tracked.iter().map(|path| as_path(path)))
+    }
+
+    /// With those of manifests that a command has only just written.
+    pub fn installs(&mut self) -> Result<Vec<Install>> {
+        let tree = self.snapshot()?;
+        Ok(Install::all(self.project.objects()?.paths(&tree)?.iter().map(|path| as_path(path))))
+    }
+
+    /// Those whose packages were installed for other lock files than the workspace's.
+    pub fn stale_installs(&self) -> Vec<Install> {
+        let Some(lease) = &self.lease else { return Vec::new() };
+        let is_stale = |install: &Install| {
+            let installed = dependencies::installed(lease, install);
+            let installed = installed
+                .or_else(|| install.is_used_in(&self.project.root).then(|| install.fingerprint_in(&self.project.root)));
+            installed.is_some_and(|installed| installed != install.fingerprint_in(&lease.files()))
+        };
+        self.tracked_installs().into_iter().filter(is_stale).collect()
+    }
+
+    pub fn take_is_new(&mut self) -> bool {
+        std::mem::take(&mut self.is_new)
+    }
+
+    pub fn note_installed(&mut self, installs: &[Install]) -> Result<()> {
+        self.snapshot()?;
+        let is_vouched = self.role == Role::Checks;
+        self.lease
+            .iter()
+            .zip(&self.folder)
+            .try_for_each(|(lease, folder)| dependencies::note_installed(lease, folder, installs, is_vouched))
+    }
+
+    pub fn discard_altered_packages(&mut self) -> Result<()> {
+        self.snapshot()?;
+        self.lease
+            .iter()
+            .zip(&self.folder)
+            .try_for_each(|(lease, folder)| dependencies::discard_altered(&self.project, lease, folder))
+    }
+
+    pub fn outputs(&self) -> Result<Option<Vec<PathBuf>>> {
+        self.folder.as_ref().map(|folder| outputs::list(folder, &self.given)).transpose()
+    }
+
+    pub fn copy_out(&mut self, paths: &[String], to: &Path) -> Result<(usize, Vec<String>)> {
+        let Role::Agent(task) = self.role else { return Ok(Default::default()) };
+        // Unless it is the task's now, its last folder is where they are, or has set them aside.
+        let held = if self.lease.is_none() { Lease::last_of(&self.project, self.role)? } else { None };
+        let folders = self
+            .lease
+            .iter()
+            .chain(&held)
+            .map(Lease::files)
+            .chain([outputs::shelf(&self.project.state, &task.to_string())]);
+        let (folders, to) = (Vec::from_iter(folders.filter_map(|folder| open_dir(&folder).ok())), open_dir(to)?);
+        let (mut copied, mut skipped) = (0, Vec::new());
+        for path in paths {
+            let from = folders.iter().find(|folder| folder.symlink_metadata(path).is_ok());
+            let from = from
+                .ok_or(std::io::Error::from(std::io::ErrorKind::NotFound))
+                .context(|| format!("{path} is no longer kept"))?;
+            let (count, others) = outputs::copy(from, path.as_ref(), &to)?;
+            copied += count;
+            skipped.extend(others);
+        }
+        Ok((copied, skipped))
+    }
+
+    pub fn xml_files(&self, since: std::time::SystemTime) -> Result<Vec<String>> {
+        self.folder.as_ref().map_or(Ok(Vec::new()), |folder| outputs::xml_files(folder, since))
     }
 
     pub fn uses_cargo(&self) -> bool {
@@ -200,6 +313,9 @@ impl Site {
 
     pub fn release(&mut self) -> Result<()> {
         (self.is_equipped, self.mirrored, self.watcher) = (false, None, None);
+        if let (Role::Agent(task), Some(lease), Some(made)) = (self.role, &self.lease, self.outputs()?) {
+            outputs::note(&lease.path, &task.to_string(), &made)?;
+        }
         if let Some(mut folder) = self.folder.take() {
             folder.save_manifest()?;
             self.omissions.extend(folder.survey.omissions);

@@ -117,27 +117,28 @@ impl Folder {
         let (path, database) = (as_path(&leaf.path), objects.0.odb()?);
         let blob = database.read(git2::Oid::from_bytes(&leaf.id)?)?;
         let mask = if self.manifest.confidential.contains(&leaf.id) { 0o700 } else { 0o777 };
-        match create(root, path, leaf.mode, mask, blob.data()) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                self.replace(root, path, leaf.mode, blob.data())?
-            }
-            created => drop(created?),
+        // In the checkout a crash must leave no half of a file.
+        let direct = (self.owner == Owner::Muster).then(|| create(root, path, leaf.mode, mask, blob.data()));
+        match direct.filter(|created| !created.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyExists)) {
+            Some(created) => drop(created?),
+            None => self.replace(root, path, leaf.mode, mask, blob.data())?,
         }
         Ok(Stamp::of(&root.symlink_metadata(path)?))
     }
 
-    /// Swaps the file in whole, with the owner and permissions of the old one.
-    fn replace(&self, root: &Dir, path: &Path, mode: u32, content: &[u8]) -> Result<()> {
-        let old = root.symlink_metadata(path)?;
-        match self.owner {
-            Owner::User if old.is_dir() => root.remove_dir(path)?,
-            Owner::Muster if old.is_dir() => root.remove_dir_all(path)?,
+    /// Swaps the file in whole, with the owner and permissions of any old one.
+    fn replace(&self, root: &Dir, path: &Path, mode: u32, mask: u32, content: &[u8]) -> Result<()> {
+        let old = root.symlink_metadata(path).ok();
+        match (self.owner, old.as_ref().is_some_and(|old| old.is_dir())) {
+            (Owner::User, true) => root.remove_dir(path)?,
+            (Owner::Muster, true) => root.remove_dir_all(path)?,
             _ => {}
         }
-        let draft = path.with_file_name(format!(".muster-{:016x}", fastrand::u64(..)));
+        let (old, draft) = (old.filter(|old| old.is_file()), draft_of(path));
+        root.remove_file(&draft).ok();
         let swap = || {
-            if let Some(file) = create(root, &draft, mode, if old.is_file() { 0o700 } else { 0o777 }, content)?
-                .filter(|_| old.is_file())
+            if let Some((file, old)) =
+                create(root, &draft, mode, if old.is_some() { 0o700 } else { mask }, content)?.zip(old)
             {
                 let permissions = match (mode == EXECUTABLE, old.mode() & 0o100 != 0) {
                     (true, false) => old.mode() | (old.mode() & 0o444) >> 2,
@@ -152,6 +153,12 @@ impl Folder {
         };
         Ok(swap().inspect_err(|_| drop(root.remove_file(&draft)))?)
     }
+}
+
+/// The same each time, so that one which a crash left can be found.
+pub fn draft_of(path: &Path) -> PathBuf {
+    let digest = <sha2::Sha256 as sha2::Digest>::digest(path.as_os_str().as_encoded_bytes());
+    path.with_file_name(format!(".muster-{}", hex::encode(&digest[..8])))
 }
 
 /// Gives back the write permission that a command took away. A tree does not record it.

@@ -1,7 +1,7 @@
 //! The single lines around the panes: the header, the tabs, the composer's placeholder and the hints.
 
 use super::{App, Pane, draw_lines};
-use crate::protocol::{Level, text};
+use crate::protocol::{Level, Mark, Verdict, text};
 use crate::tui::actions::Action;
 use crate::tui::app::Focus;
 use crate::tui::wrap::{span, spread};
@@ -22,6 +22,11 @@ impl App {
         ];
         left.extend(branch.map(|branch| span(&format!(" · {branch}"), theme.muted)));
         left.extend(options.in_place.then(|| span("  in place", theme.warning)));
+        let on_trial = self.tasks.values().filter(|task| task.trial.is_some());
+        left.extend(on_trial.map(|task| span(&format!("  task {} is on trial", task.id), theme.warning.bold())));
+        left.extend(
+            task.iter().flat_map(|task| &task.servers).take(2).map(|server| span(&format!("  {server}"), theme.code)),
+        );
         left.extend(
             self.level
                 .filter(|level| *level != Level::Full)
@@ -75,22 +80,41 @@ impl App {
         let (is_busy, is_pending) = (self.is_task_busy(), task.is_some_and(|task| task.has_pending_change()));
         let (in_pane, in_diff) = (self.focus == Focus::Pane, self.focus == Focus::Pane && self.pane == Pane::Diff);
         let has_files = in_diff && task.is_some_and(|task| task.stat.files > 1);
-        let is_typing = self.focus == Focus::Composer;
+        let (is_typing, in_verify) = (self.focus == Focus::Composer, in_pane && self.pane == Pane::Verify);
+        let (is_on_trial, is_racing) = (task.is_some_and(|task| task.trial.is_some()), self.rivals().len() > 1);
+        let is_adverse = self.shown_checks().and_then(|run| run.verdict()).is_some_and(Verdict::is_adverse);
+        let has_feedback = self.diff.comment_count() > 0 || self.diff.has_marks(Mark::Reject);
+        let [yes, no] = if self.diff.is_selecting() { ["✓ lines", "✗ lines"] } else { ["✓ hunk", "✗ hunk"] };
         let offers = [
             (Send, "send", is_typing),
             (Newline, "new line", is_typing && !self.composer.is_empty()),
-            (Down, "select", in_pane && self.pane == Pane::Tasks),
+            (Down, "select", in_pane && matches!(self.pane, Pane::Tasks | Pane::Race)),
             (Stop, "stop", is_busy),
-            (Accept, "accept", in_pane && is_pending),
-            (Reject, "reject", in_pane && is_pending),
-            (Undo, "undo", in_pane && task.is_some_and(|task| task.landings > 0)),
+            (NextMatch, "next match", in_diff && self.diff.has_query()),
+            (MarkAccept, yes, in_diff && is_pending),
+            (MarkReject, no, in_diff && is_pending),
+            (Comment, "comment", in_diff && is_pending),
+            (Jump, "go to line", in_verify && self.has_findings()),
+            (Mend, "send to agent", in_verify && is_adverse),
+            (Accept, if is_on_trial { "keep" } else { "accept" }, in_pane && is_pending),
+            (Feedback, "send to agent", in_diff && has_feedback),
+            (Undo, "take back", in_pane && is_on_trial),
+            (Compare, "compare", in_pane && is_racing),
+            (Pick, "keep this one", in_pane && is_racing),
             (Review, "review", is_typing && is_pending),
-            (NextFile, "next file", has_files),
-            (Compose, "message", in_pane),
             (Commands, "commands", true),
+            (Reject, "reject", in_pane && is_pending),
+            (Undo, "undo", in_pane && !is_on_trial && task.is_some_and(|task| task.landings > 0)),
+            (Compose, "message", in_pane),
+            (Select, "select lines", in_diff && is_pending),
+            (NextHunk, "next hunk", in_diff),
+            (NextFile, "next file", has_files),
+            (MarkFileAccept, "✓ file", has_files),
             (NextPane, "panes", task.is_some() || !self.tasks.is_empty()),
-            (AcceptFile, "accept file", has_files),
-            (Right, "scroll right", in_diff),
+            (Try, "try", in_pane && is_pending),
+            (Search, "search", in_diff),
+            (Split, "split", in_diff),
+            (MoreContext, "context", in_diff),
             (Verify, "verify", in_pane && is_pending),
             (New, "new task", task.is_some()),
             (Thinking, "thinking", task.is_some() && !in_diff),
@@ -120,7 +144,7 @@ impl App {
         hints.into_iter().flat_map(hint).skip(1).collect()
     }
 
-    pub(super) fn counts(&self, additions: usize, deletions: usize) -> Vec<Span<'static>> {
+    pub fn counts(&self, additions: usize, deletions: usize) -> Vec<Span<'static>> {
         vec![span(&format!("+{additions}"), self.theme.success), span(&format!(" −{deletions}"), self.theme.error)]
     }
 }

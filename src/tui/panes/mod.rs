@@ -2,11 +2,11 @@
 
 mod bars;
 mod chat;
-mod diff;
+mod race;
 mod tasks;
 mod verify;
 
-pub use diff::DiffView;
+pub use verify::VerifyView;
 
 use super::App;
 use super::app::Focus;
@@ -23,6 +23,7 @@ use ratatui::widgets::{Block, BorderType, Borders, Widget};
 pub enum Pane {
     Tasks,
     Chat,
+    Race,
     Diff,
     Verify,
 }
@@ -78,7 +79,7 @@ impl App {
         inner
     }
 
-    fn emphasis(&self, pane: Pane) -> Emphasis {
+    pub fn emphasis(&self, pane: Pane) -> Emphasis {
         if self.focus == Focus::Pane && self.pane == pane { Emphasis::Focused } else { Emphasis::Plain }
     }
 }

@@ -26,9 +26,16 @@ impl App {
                 span(if is_selected { "▌" } else { " " }, theme.accent),
                 span(&branch, theme.border),
                 span(&format!("{} ", task.id), theme.muted),
-                span(&task.title, Style::new()),
+                span(
+                    task.race
+                        .and(task.options.entrant())
+                        .filter(|_| self.tasks.values().any(|other| other.race == task.race && other.id != task.id))
+                        .unwrap_or(&task.title),
+                    Style::new(),
+                ),
             ];
-            let line = spread(left, vec![self.status(task), " ".into()], inner.width.into());
+            let clash = span(if task.clashes.is_empty() { "" } else { "≠ " }, theme.warning);
+            let line = spread(left, vec![clash, self.status(task), " ".into()], inner.width.into());
             if is_selected { line.style(theme.selection.behind()) } else { line }
         };
         let selected = outline
@@ -47,7 +54,7 @@ impl App {
         self.approvals.waiting().any(|approval| approval.task == task)
     }
 
-    fn status(&self, task: &Task) -> Span<'static> {
+    pub(super) fn status(&self, task: &Task) -> Span<'static> {
         let (theme, now) = (&self.theme, now_ms());
         match &task.state {
             _ if self.is_asking(task.id) => span("? ask", theme.warning),
@@ -55,6 +62,8 @@ impl App {
             State::Retrying { .. } => span("↻ retry", theme.warning),
             State::Failed(_) => span("✗ error", theme.error),
             State::Stopped | State::Interrupted => span("■ stopped", theme.muted),
+            State::Idle if task.trial.is_some() => span("on trial", theme.warning),
+            State::Idle if task.shipped_to().is_some() => span("branch", theme.muted),
             State::Idle if task.has_pending_change() && task.is_merged() => span("merged", theme.muted),
             State::Idle if task.has_pending_change() => {
                 self.verdict_mark(task).unwrap_or_else(|| span("●", theme.warning))

@@ -1,0 +1,107 @@
+//! The part of a task's change that a command line names.
+
+use crate::protocol::{Client, Detail, Error, ErrorKind, FileDiff, LineKind, Result, Selection, Task, TaskId, text};
+use std::collections::HashSet;
+use std::path::{Component, Path, PathBuf};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Choice {
+    id: i64,
+    /// Only these files or folders, named as in the diff or from here. FILE:@2 is its second hunk;
+    /// FILE:+7,-3..5 is an added line and removed ones, by their numbers
+    #[arg(value_name = "PATH")]
+    paths: Vec<String>,
+    /// Refuse unless the task's tree is this one, which you reviewed
+    #[arg(long, value_name = "HASH")]
+    tree: Option<String>,
+}
+
+impl Choice {
+    pub fn id(&self) -> TaskId {
+        TaskId(self.id)
+    }
+
+    pub async fn select(&self, client: &Client) -> Result<(Task, Selection)> {
+        let (task, selection) = self.select_if_pending(client).await?;
+        let nothing = || Error::new(format!("task {} has no pending change", self.id));
+        Ok((task, selection.ok_or_else(nothing)?))
+    }
+
+    pub async fn select_if_pending(&self, client: &Client) -> Result<(Task, Option<Selection>)> {
+        let task = client.family(self.id()).await?.remove(0);
+        let Some(seen) = task.change.clone() else { return Ok((task, None)) };
+        if self.tree.as_ref().is_some_and(|tree| tree.is_empty() || !seen.head.0.starts_with(tree)) {
+            return Err(Error::new(format!("the task's tree is now {}", seen.head.short())).hint("Review it again."));
+        }
+        let mut selection = Selection::all(seen.clone());
+        if self.paths.is_empty() {
+            let selection = task.has_pending_change().then_some(selection);
+            return Ok((task, selection));
+        }
+        let detail = if self.paths.iter().any(|path| path.contains(':')) { Detail::Lines } else { Detail::Counts };
+        let files = client.diff(task.id, seen, detail).await?;
+        let mut chosen = vec![HashSet::new(); files.len()];
+        for given in &self.paths {
+            let named = |path: &str| {
+                let under = |path: &Path| {
+                    Vec::from_iter(
+                        (0..files.len()).filter(|index| task.root.join(&files[*index].path).starts_with(path)),
+                    )
+                };
+                [under(&task.root.join(path)), under(&from_here(path))].into_iter().find(|named| !named.is_empty())
+            };
+            match (named(given), given.rsplit_once(':').and_then(|(path, parts)| Some((named(path)?, parts)))) {
+                (Some(named), _) => named.into_iter().for_each(|index| chosen[index].extend(files[index].markable())),
+                (None, Some((named, parts))) if named.len() == 1 => {
+                    for part in parts.split(',') {
+                        chosen[named[0]].extend(lines_of(&files[named[0]], part)?);
+                    }
+                }
+                _ => {
+                    let changed = text::some_of(&Vec::from_iter(files.iter().map(|file| &file.path)));
+                    return Err(Error::new(format!("task {} has no pending change to {given}", task.id))
+                        .hint(format!("It changes: {changed}")));
+                }
+            }
+        }
+        files.iter().zip(chosen).for_each(|(file, chosen)| selection.add(file, |index| chosen.contains(&index)));
+        Ok((task, Some(selection)))
+    }
+}
+
+/// The indices of the changed lines that `part` names: a sign, and a number or a range.
+fn lines_of(file: &FileDiff, part: &str) -> Result<Vec<usize>> {
+    let parse = || {
+        let (sign, numbers) = part.split_at_checked(1).filter(|(sign, _)| "@+-".contains(sign))?;
+        let (first, last) = numbers.split_once("..").unwrap_or((numbers, numbers));
+        Some((sign, first.parse::<u32>().ok()?..=last.parse().ok()?))
+    };
+    let malformed =
+        || Error::new(format!("`{part}` names no hunk or line")).hint("Write @2, +7 or -3..5.").kind(ErrorKind::Usage);
+    let ((sign, range), mut hunk) = (parse().ok_or_else(malformed)?, 0);
+    let is_named = |index: &usize| {
+        let line = &file.lines[*index];
+        hunk += u32::from(line.kind == LineKind::Hunk);
+        match (sign, line.kind) {
+            ("@", _) => line.is_changed() && range.contains(&hunk),
+            ("+", LineKind::Added) | ("-", LineKind::Removed) => range.contains(&line.number()),
+            _ => false,
+        }
+    };
+    let lines: Vec<_> = (0..file.lines.len()).filter(is_named).collect();
+    if lines.is_empty() { Err(Error::new(format!("the change to {} has no {part}", file.path))) } else { Ok(lines) }
+}
+
+/// The file need not exist yet, so `..` is resolved by name.
+fn from_here(path: &str) -> PathBuf {
+    let step = |mut so_far: PathBuf, part: Component| {
+        if part == Component::ParentDir {
+            so_far.pop();
+        } else {
+            so_far.push(part);
+        }
+        so_far
+    };
+    Path::new(path).components().fold(std::env::current_dir().unwrap_or_default(), step)
+}

@@ -1,0 +1,111 @@
+//! The user's ignored files that a workspace is given: copies of `.env` and the like, and large folders to read.
+
+use super::Project;
+use super::folder::Folder;
+use crate::process::Plan;
+use crate::protocol::{Context, Openings, Result};
+use cap_std::fs::Dir;
+use ignore::gitignore::GitignoreBuilder;
+use std::path::{Component, Path, PathBuf};
+
+/// Not `.env.production`: no test should meet that.
+pub const ENV_FILES: [&str; 6] =
+    [".env", ".env.local", ".env.test", ".env.test.local", ".env.development", ".env.development.local"];
+pub const INCLUDE_FILE: &str = ".worktreeinclude";
+
+/// What a workspace gets besides its tree and the dependency folders.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
+pub struct Provisions {
+    pub openings: Openings,
+    /// Patterns, as in an ignore file. Those of `.worktreeinclude` count too.
+    pub copy: Vec<String>,
+    pub setup: Option<String>,
+}
+
+/// Returns the paths that it gave, which belong to no snapshot.
+pub fn give(project: &Project, folder: &Folder, patterns: &[String], plan: &Plan) -> Result<Vec<PathBuf>> {
+    let (root, mut given) = (folder.dir()?, Vec::new());
+    for path in plan.exposed() {
+        if !plan.is_mounted() && root.symlink_metadata(path).is_err() {
+            root.create_dir_all(parent(path))?;
+            root.symlink_contents(project.root.join(path), path)?;
+        }
+        given.push(path.to_owned());
+    }
+    for path in chosen(project, patterns)? {
+        if folder.find(path.as_os_str().as_encoded_bytes()).is_none()
+            && !given.iter().any(|above| path.starts_with(above))
+        {
+            copy(&project.root, &path, &root)
+                .context(|| format!("cannot copy {} into the workspace", path.display()))?;
+            given.push(path);
+        }
+    }
+    Ok(given)
+}
+
+fn chosen(project: &Project, patterns: &[String]) -> Result<Vec<PathBuf>> {
+    let include = Some(project.root.join(INCLUDE_FILE)).filter(|file| file.is_file()).map(std::fs::read).transpose()?;
+    let include = String::from_utf8_lossy(&include.unwrap_or_default()).trim_start_matches('\u{feff}').to_owned();
+    let lines: Vec<_> = patterns.iter().map(String::as_str).chain(include.lines()).collect();
+    if lines.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut builder = GitignoreBuilder::new(".");
+    lines.iter().for_each(|line| _ = builder.add_line(None, line));
+    let (matcher, ignored) = (builder.build()?, project.fresh_survey()?.ignored);
+    let is_match =
+        |path: &&PathBuf| matcher.matched_path_or_any_parents(path, project.root.join(path).is_dir()).is_ignore();
+    // A scan does not enter an ignored folder, so a file in one is found only by its full name.
+    let named = lines.iter().map(|line| PathBuf::from(line.trim().trim_matches('/')));
+    let is_inside = |path: &PathBuf| {
+        let is_real =
+            project.root.join(parent(path)).canonicalize().is_ok_and(|real| real == project.root.join(parent(path)));
+        path.components().all(|part| matches!(part, Component::Normal(_)))
+            && is_real
+            && ignored.iter().any(|folder| parent(path).starts_with(Path::new(".").join(folder)))
+    };
+    Ok(ignored.iter().filter(is_match).cloned().chain(named.filter(is_inside)).collect())
+}
+
+/// A copy that is newer than its original is the task's own by now.
+fn copy(checkout: &Path, path: &Path, root: &Dir) -> Result<()> {
+    let source = checkout.join(path);
+    if source.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+        return source.read_dir()?.flatten().try_for_each(|entry| copy(checkout, &path.join(entry.file_name()), root));
+    }
+    let Some(original) = source.metadata().ok().filter(|it| it.is_file()) else { return Ok(()) };
+    let copied = root.symlink_metadata(path).and_then(|copy| copy.modified()).ok();
+    if copied.map(|time| time.into_std()) < Some(original.modified()?) {
+        root.create_dir_all(parent(path))?;
+        root.remove_file(path).ok();
+        let mut file = root.create(path)?.into_std();
+        std::io::copy(&mut std::fs::File::open(source)?, &mut file)?;
+        file.set_permissions(original.permissions())?;
+    }
+    Ok(())
+}
+
+pub(super) fn parent(path: &Path) -> PathBuf {
+    Path::new(".").join(path.parent().unwrap_or(path))
+}
+
+/// A check's output goes to the model, which was not given these files.
+pub fn without_secrets(checkout: &Path, given: &[PathBuf], text: &str) -> String {
+    let is_env = |path: &&PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".env"));
+    let files: String = given
+        .iter()
+        .filter(is_env)
+        .filter_map(|path| std::fs::read_to_string(checkout.join(path)).ok())
+        .map(|file| file + "\n")
+        .collect();
+    let secrets = files.lines().filter_map(|line| {
+        let (name, value) = line.split_once('=')?;
+        let value = value.split(" #").next()?.trim().trim_matches(['"', '\'']);
+        let password = || Some(value.split_once("://")?.1.rsplit_once('@')?.0.split_once(':')?.1);
+        let is_secret =
+            ["KEY", "SECRET", "TOKEN", "PASS", "CREDENTIAL"].iter().any(|word| name.to_uppercase().contains(word));
+        password().or(is_secret.then_some(value)).filter(|secret| secret.len() >= 8)
+    });
+    secrets.fold(text.into(), |text: String, secret| text.replace(secret, "[secret]"))
+}
