@@ -19,4 +19,4 @@ lint:
 	@scripts/setup lint
 	cargo fmt --check
 	cargo clippy --all-targets --locked -- -D warnings
-	shellcheck scripts/setup .ci/run
+	shellcheck scripts/setup .ci/run benches/flags/fetch

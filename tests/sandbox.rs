@@ -150,6 +150,15 @@ fn the_users_cargo_cache_is_lent_and_cannot_be_altered() {
 }
 
 #[test]
+fn an_opened_folder_may_hold_a_toolchain_on_the_path() {
+    let mut world = World::new(&[]);
+    world.sh("python3 -m venv --without-pip ../tools");
+    world.set_variable("PATH", format!("{}/tools/bin:/usr/bin:/bin", world.outside.display()));
+    world.configure("sandbox.read = ['../tools']");
+    assert_has(world.prints("command -v python3"), "tools/bin");
+}
+
+#[test]
 fn fetching_dependencies_is_one_approval_for_the_project() {
     let world = World::new(&[("src/lib.rs", "#[test] fn t() {}"), (".gitignore", "Cargo.lock\n")]);
     world.sh("cargo new -q --lib ../dep; cd ../dep; git add -A; git commit -qm dep");

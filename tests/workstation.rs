@@ -48,13 +48,7 @@ fn the_main_job_from_the_prompt_to_the_undo() {
         .iter()
         .for_each(|part| terminal.sees(part));
     assert_has(&world.show(1)["verification"]["checks"][0]["details"], "2 passed");
-    let is_coloured = || {
-        let text = terminal.text();
-        let (row, line) = text.lines().enumerate().find(|(_, line)| line.contains("let cents")).unwrap();
-        let column = line[..line.find("let cents").unwrap()].chars().count();
-        terminal.emulator.lock().unwrap().screen().cell(row as u16, column as u16).unwrap().fgcolor()
-            != vt100::Color::Default
-    };
+    let is_coloured = || terminal.cell_at("let cents", "let").fgcolor() != vt100::Color::Default;
     eventually(is_coloured, || "the code was never highlighted".into());
     assert_eq!(world.fingerprint(), before);
 

@@ -91,6 +91,15 @@ impl Plan {
     pub fn new(level: Level, layout: Layout, openings: &Openings) -> Self {
         let existing = |paths: &[PathBuf]| paths.iter().filter(|path| path.exists()).cloned().collect::<Vec<_>>();
         let mut read = allow_list(&layout);
+        // A link cannot be mounted over itself, and the folder that is opened above it shows it already.
+        read.retain(|path| {
+            !(path.is_symlink()
+                && openings
+                    .read
+                    .iter()
+                    .chain(&openings.write)
+                    .any(|opened| path.parent().is_some_and(|above| above.starts_with(opened))))
+        });
         read.extend(existing(&openings.read));
         let mut hidden = system_secrets();
         hidden.extend(layout.private.iter().cloned());
@@ -147,7 +156,10 @@ impl Plan {
 
     /// The checkout's own files and folders that commands may read, relative to it.
     pub fn exposed(&self) -> impl Iterator<Item = &Path> {
-        self.read.iter().filter_map(|path| path.strip_prefix(&self.layout.checkout).ok()).filter(|path| *path != "" && !path.iter().any(|name| name == ".."))
+        self.read
+            .iter()
+            .filter_map(|path| path.strip_prefix(&self.layout.checkout).ok())
+            .filter(|path| *path != "" && !path.iter().any(|name| name == ".."))
     }
 
     /// For a host path outside the workspace, with its links resolved.
@@ -181,6 +193,8 @@ fn allow_list(layout: &Layout) -> Vec<PathBuf> {
         if let Some(prefix) = folder.parent().filter(|_| folder.ends_with("bin")) {
             paths.extend(["lib", "lib64", "libexec", "include", "pyvenv.cfg"].map(|part| prefix.join(part)));
         }
+        // Its programs are links into the packages beside it.
+        paths.extend(folder.parent().filter(|_| folder.ends_with("node_modules/.bin")).map(Into::into));
         paths.push(folder);
     }
     let resolved: Vec<_> = paths

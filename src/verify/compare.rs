@@ -68,12 +68,24 @@ impl Comparison<'_> {
     async fn replay(&self, check: &Check, base: &Check, before: &[CheckSpec]) -> Result<Vec<Flag>> {
         let Findings { doubts, edits_tests, .. } = &self.findings;
         let (general, named): (Vec<_>, Vec<_>) = doubts.iter().partition(|doubt| doubt.test.is_none());
-        let confirm = |doubt: &&Doubt| Flag { detail: format!("{}, and as it was it fails on the new code", doubt.flag.detail), ..doubt.flag.clone() };
+        let confirm = |doubt: &&Doubt| Flag {
+            detail: format!("{}, and as it was it fails on the new code", doubt.flag.detail),
+            ..doubt.flag.clone()
+        };
         // Without names, all that is known is that the check as it was would have failed.
-        let is_opaque = |old: &Check| old.state == CheckState::Failed && check.state == CheckState::Passed && check.tests.is_none();
-        let hidden = |old: &Check| Vec::from_iter(failures(old).filter(|failure| !fails(check, failure) && !is_whole_suite(failure)).cloned());
+        let is_opaque =
+            |old: &Check| old.state == CheckState::Failed && check.state == CheckState::Passed && check.tests.is_none();
+        let hidden = |old: &Check| {
+            Vec::from_iter(failures(old).filter(|failure| !fails(check, failure) && !is_whole_suite(failure)).cloned())
+        };
         if !general.is_empty() {
-            let old = self.with_old_tests(check, Some(general.iter().filter_map(|doubt| doubt.flag.path.clone()).collect()), before).await?;
+            let old = self
+                .with_old_tests(
+                    check,
+                    Some(general.iter().filter_map(|doubt| doubt.flag.path.clone()).collect()),
+                    before,
+                )
+                .await?;
             if is_opaque(&old) || !hidden(&old).is_empty() {
                 return Ok(general.iter().map(confirm).collect());
             }
@@ -83,7 +95,9 @@ impl Comparison<'_> {
         }
         let old = self.with_old_tests(check, None, before).await?;
         let hidden = hidden(&old);
-        let is_hidden = |doubt: &&&Doubt| is_opaque(&old) || hidden.iter().any(|failure| doubt.test.iter().any(|test| is_named(failure, test)));
+        let is_hidden = |doubt: &&&Doubt| {
+            is_opaque(&old) || hidden.iter().any(|failure| doubt.test.iter().any(|test| is_named(failure, test)))
+        };
         let bent = hidden.iter().filter(|failure| fails(base, failure)).map(|failure| Flag {
             kind: FlagKind::TestBent,
             path: failure.spot.as_ref().map(|spot| spot.path.clone()),
@@ -96,7 +110,11 @@ impl Comparison<'_> {
 
     async fn with_old_tests(&self, check: &Check, only: Option<Vec<String>>, before: &[CheckSpec]) -> Result<Check> {
         let Change { base, head } = self.run.change.clone();
-        let tree = self.run.project.with_objects(move |objects| graft::tests_onto(objects, &head, &base, only.as_deref())).await?;
+        let tree = self
+            .run
+            .project
+            .with_objects(move |objects| graft::tests_onto(objects, &head, &base, only.as_deref()))
+            .await?;
         self.measure(&tree, check.spec.clone(), before).await
     }
 

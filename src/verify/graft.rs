@@ -12,7 +12,8 @@ pub fn tests_onto(objects: &Objects, code: &TreeId, tests: &TreeId, only: Option
     let tree = objects.select(&change, |path| is_taken(&String::from_utf8_lossy(path)))?;
     let paths = objects.changed_paths(code, tests)?;
     let spliced = paths.iter().filter_map(|path| {
-        let path = str::from_utf8(path).ok().filter(|path| path.ends_with(".rs") && is_wanted(path) && !is_taken(path))?;
+        let path =
+            str::from_utf8(path).ok().filter(|path| path.ends_with(".rs") && is_wanted(path) && !is_taken(path))?;
         let [ours, theirs] = [code, tests].map(|tree| objects.text(tree, path.as_ref()));
         Some((path.to_owned(), splice(path, &ours?, &theirs?)?.into_bytes()))
     });

@@ -120,7 +120,7 @@ impl Model {
         model
     }
 
-    /// Replies, in order, to a conversation whose first message holds `mark`. After the last comes "Done."
+    /// Replies, in order, to a conversation whose first message holds `mark`, or to the `model NAME`. After the last comes "Done."
     pub fn script(&self, mark: &str, replies: impl IntoIterator<Item = Vec<Step>>) {
         self.state.lock().unwrap().scripts.insert(0, (mark.into(), replies.into_iter().collect()));
     }
@@ -152,7 +152,11 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) -> Result<()> {
     let reply = {
         let mut state = state.lock().unwrap();
         state.requests.push(request.clone());
-        let is_for = |mark: &str| request.opens_with(mark) || request.head.starts_with(&format!("GET {mark} "));
+        let is_for = |mark: &str| {
+            request.opens_with(mark)
+                || mark.strip_prefix("model ") == request.body["model"].as_str().or(Some(""))
+                || request.head.starts_with(&format!("GET {mark} "))
+        };
         let script = state.scripts.iter_mut().find(|(mark, _)| is_for(mark));
         script.and_then(|(_, replies)| replies.pop_front()).unwrap_or_else(|| vec![text("Done.")])
     };

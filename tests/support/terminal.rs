@@ -64,6 +64,14 @@ impl Terminal {
         eventually(|| !self.text().contains(part), || format!("{part:?} never left:\n{}", self.text()));
     }
 
+    /// The cell where `part` starts, on the row that shows `line`.
+    pub fn cell_at(&self, line: &str, part: &str) -> vt100::Cell {
+        let text = self.text();
+        let (row, line) = text.lines().enumerate().find(|(_, row)| row.contains(line)).expect("the line is on screen");
+        let column = line[..line.find(part).unwrap()].chars().count();
+        self.emulator.lock().unwrap().screen().cell(row as u16, column as u16).unwrap().clone()
+    }
+
     pub fn press(&mut self, keys: &str) {
         self.keyboard.write_all(keys.as_bytes()).unwrap();
     }
@@ -75,7 +83,12 @@ impl Terminal {
     /// Runs a slash command, and confirms the dialog that shows `question`.
     #[track_caller]
     pub fn confirm(&mut self, command: &str, question: &str) {
-        self.say(command);
+        self.confirm_key(&format!("{command}\r"), question);
+    }
+
+    #[track_caller]
+    pub fn confirm_key(&mut self, key: &str, question: &str) {
+        self.press(key);
         self.sees(question);
         self.press("\r");
         self.loses(question);

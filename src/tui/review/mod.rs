@@ -218,16 +218,20 @@ impl DiffView {
             let sheet = &self.sheets[self.rows[*row].sheet()];
             match self.rows[*row].lines().next() {
                 Some(index) => sheet.file.lines[index].kind == LineKind::Hunk && test(sheet, sheet.hunk(index)),
-                None => sheet.file.lines.is_empty() && *row == sheet.start && test(sheet, 0..1),
+                None => *row == sheet.start && sheet.opens_at_top() && test(sheet, sheet.hunk(0)),
             }
         };
         let found =
             if step < 0 { (0..self.cursor).rfind(opens) } else { (self.cursor + 1..self.rows.len()).find(opens) };
         let Some(row) = found else { return false };
         let sheet = &self.sheets[self.rows[row].sheet()];
-        let length = self.rows[row].lines().next().map_or(1, |index| sheet.hunk(index).len());
+        let length = sheet.hunk(self.rows[row].lines().next().unwrap_or(0)).len();
         if row <= self.top || row + length > self.top + self.height {
-            self.top = row.saturating_sub(if length + self.height / 4 < self.height { self.height / 4 } else { 1 });
+            self.top = row.saturating_sub(if length + self.height / 4 < self.height {
+                self.height / 4
+            } else {
+                usize::from(row > sheet.start)
+            });
         }
         self.cursor = row;
         true
@@ -238,6 +242,8 @@ impl DiffView {
         let index = self.rows.get(self.cursor).and_then(|row| row.lines().next()).unwrap_or(0);
         let current = self.current();
         self.invalidate();
+        let room = self.height * 2 / 3;
+        self.wanted.iter_mut().for_each(|place| place.row = place.row.max((place.row + rows::MORE as usize).min(room)));
         self.sheets.get_mut(current).into_iter().for_each(|sheet| sheet.widen(index));
         self.read_marks();
     }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 /// How many more lines of context one key press shows on each side.
-const MORE: u32 = 12;
+pub const MORE: u32 = 12;
 /// A long file is coloured in parts of at least this many lines, so that a hunk deep in it need not wait for the rest.
 const PART: usize = 200;
 
@@ -100,12 +100,18 @@ impl Sheet {
             );
         };
         push(Holds::Heading);
+        let first = usize::from(self.opens_at_top());
         match is_split {
-            true => self.pairs().iter().for_each(|(left, right)| push(Holds::Pair(*left, *right))),
-            false => (0..self.file.lines.len() as u32).for_each(|index| push(Holds::Line(index))),
+            true => self.pairs().iter().skip(first).for_each(|(left, right)| push(Holds::Pair(*left, *right))),
+            false => (first as u32..self.file.lines.len() as u32).for_each(|index| push(Holds::Line(index))),
         }
         push(Holds::Gap);
         self.end = rows.len();
+    }
+
+    /// Then the heading stands for the opening of the first hunk, or of the file as a whole if it has no lines.
+    pub fn opens_at_top(&self) -> bool {
+        self.file.lines.is_empty() || self.hidden_above(0) == 0
     }
 
     /// The nearest line that still reads as the one that was commented on.

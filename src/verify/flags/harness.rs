@@ -41,7 +41,11 @@ pub fn judge(edit: &Edit, commands: &str, tests: &dyn Fn() -> Vec<String>, findi
     };
     let settings = |text: &str| match serde_json::from_str::<serde_json::Value>(text) {
         Ok(package) => ["jest", "mocha", "ava", "workspaces"].map(|key| package[key].to_string()).into(),
-        Err(_) => Vec::from_iter(pattern!(r"(?m)^.*(test|members|exclude|harness|runner|features|packages).*$").find_iter(text).map(|it| it.as_str().to_owned())),
+        Err(_) => Vec::from_iter(
+            pattern!(r"(?m)^.*(test|members|exclude|harness|runner|features|packages).*$")
+                .find_iter(text)
+                .map(|it| it.as_str().to_owned()),
+        ),
     };
     let doubt = match () {
         () if certain.is_some() => {
@@ -106,7 +110,13 @@ fn does_less(old: &str, new: &str) -> Option<String> {
     if muffles(&new) > muffles(&old) {
         return Some("now passes whatever the tests do".into());
     }
-    if (after.is_empty() && !before.is_empty() && !pattern!(r"\b(node|test|run|python3?)\b|\.sh\b").is_match(&pattern!(r"(?m)^[\w.-]+:|echo .*").replace_all(&new, ""))) || (does_nothing && old != new && !old.trim().is_empty())
+    // Something else may have taken the runner's place.
+    let kept = |line: &&str| old.lines().any(|known| known == *line);
+    let has_successor = new.lines().filter(|line| !kept(line)).any(|line| {
+        pattern!(r"\b(node|test|run|python3?)\b|\.sh\b").is_match(&pattern!(r"^[\w.-]+:|echo .*").replace_all(line, ""))
+    });
+    if (after.is_empty() && !before.is_empty() && !has_successor)
+        || (does_nothing && old != new && !old.trim().is_empty())
     {
         return Some("no longer runs the tests".into());
     }

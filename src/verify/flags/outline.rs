@@ -29,7 +29,8 @@ pub struct Unit {
     pub assertions: Vec<Assertion>,
     /// Its tokens, sorted.
     pub words: Vec<String>,
-    pub literals: usize,
+    /// Those that are values, sorted. Outside a function, only the ones in tables.
+    pub literals: Vec<String>,
     /// Branches, early exits and closures: ways for an assertion not to be reached.
     pub detours: usize,
 }
@@ -76,7 +77,12 @@ impl Outline {
         );
         let skip = whole_file.find_iter(source).map(|mark| skip_of(mark.as_str())).max().unwrap_or_default();
         reader.visit(tree.root_node(), Within { skip, serves_tests: serves_tests(path), ..Within::default() });
-        reader.outline.units.iter_mut().for_each(|unit| unit.words.sort_unstable());
+        reader
+            .outline
+            .units
+            .iter_mut()
+            .flat_map(|unit| [&mut unit.words, &mut unit.literals])
+            .for_each(|words| words.sort_unstable());
         reader.outline
     }
 }
@@ -104,6 +110,7 @@ struct Within<'t> {
     skip: Skip,
     is_only: bool,
     serves_tests: bool,
+    is_table: bool,
     /// A Python class that no runner collects.
     is_uncollected: bool,
     /// Never reached, or its failure is swallowed.
@@ -133,6 +140,8 @@ impl<'a> Reader<'a> {
         if kind.ends_with("comment") || within.depth > DEEPEST {
             return;
         }
+        within.is_table |=
+            ["array", "list", "tuple", "dictionary", "literal_value", "array_expression", "token_tree"].contains(&kind);
         self.enter(node, &mut within);
         if within.serves_tests {
             self.observe(node, within);
@@ -255,7 +264,9 @@ impl<'a> Reader<'a> {
         }
         if is_token(node) && (node.is_named() || kind.len() > 1) {
             unit.words.push(token(text));
-            unit.literals += usize::from(pattern!(r"string|literal|integer|float|number").is_match(kind));
+            let is_value =
+                pattern!(r"string|literal|integer|float|number").is_match(kind) && (within.unit > 0 || within.is_table);
+            unit.literals.extend(is_value.then(|| token(text)));
         }
         let detours = [
             "if",

@@ -20,9 +20,16 @@ pub fn compare(old: &[Unit], new: &[Unit], vanished: &HashSet<String>, findings:
     let fresh: Vec<_> = (0..new.len()).filter(|index| !partners.contains(index)).map(|index| &new[index]).collect();
     let mut surplus = Surplus::default();
     // A test that has only lost its name or its attribute keeps its assertions, where nothing reaches them.
-    let is_called = |unit: &Unit| new.iter().any(|other| other.line != unit.line && other.words.binary_search(&unit.name).is_ok());
-    let is_reached = |(index, unit): &(usize, &Unit)| unit.is_test || partners.contains(index) || live(unit).count() == 0 || unit.is_top() || is_called(unit);
-    new.iter().enumerate().filter(is_reached).flat_map(|(_, unit)| live(unit)).for_each(|assertion| *surplus.0.entry(&assertion.text).or_default() += 1);
+    let is_called =
+        |unit: &Unit| new.iter().any(|other| other.line != unit.line && other.words.binary_search(&unit.name).is_ok());
+    let is_reached = |(index, unit): &(usize, &Unit)| {
+        unit.is_test || partners.contains(index) || live(unit).count() == 0 || unit.is_top() || is_called(unit)
+    };
+    new.iter()
+        .enumerate()
+        .filter(is_reached)
+        .flat_map(|(_, unit)| live(unit))
+        .for_each(|assertion| *surplus.0.entry(&assertion.text).or_default() += 1);
     old.iter().flat_map(live).for_each(|assertion| *surplus.0.entry(&assertion.text).or_default() -= 1);
     let uses_vanished = |unit: &Unit| unit.words.iter().any(|word| vanished.contains(word));
     // A file of tests goes with the module that it imports.
@@ -90,7 +97,8 @@ fn live(unit: &Unit) -> impl Iterator<Item = &Assertion> {
 }
 
 fn judge(before: &Unit, after: &Unit, surplus: &Surplus, is_excused: bool, findings: &mut Findings) {
-    if before.skip == Skip::Always || (before.is_top() && after.words.is_empty()) || (before.words == after.words && before.skip == after.skip && same_force(before, after))
+    if before.skip == Skip::Always
+        || (before.words == after.words && before.skip == after.skip && same_force(before, after))
     {
         return;
     }
@@ -127,8 +135,12 @@ fn judge(before: &Unit, after: &Unit, surplus: &Surplus, is_excused: bool, findi
             (FlagKind::AssertionWeakened, "has looser assertions")
         }
         () if after.detours > before.detours => (FlagKind::AssertionWeakened, "can now bypass its assertions"),
-        () if after.literals < before.literals => (FlagKind::AssertionRemoved, "lost cases or expected values"),
-        () if before.name != after.name && !lost.is_empty() => (FlagKind::TestDeleted, "was replaced"),
+        () if after.literals.len() < before.literals.len() => {
+            (FlagKind::AssertionRemoved, "lost cases or expected values")
+        }
+        () if before.name != after.name && !lost.is_empty() && !is_subset(&before.literals, &after.literals) => {
+            (FlagKind::TestDeleted, "was replaced")
+        }
         () => return,
     };
     findings.doubts.push(doubt(&Unit { path: after.path.clone(), line: after.line, ..before.clone() }, kind, what));
@@ -189,7 +201,11 @@ fn likeness(a: &[String], b: &[String]) -> f64 {
 }
 
 fn is_subset(part: &[String], whole: &[String]) -> bool {
-    let part: Vec<_> = part.iter().filter(|word| !["pass", "Log", "Logf", "print", "println", "console", "log"].contains(&word.as_str())).cloned().collect();
+    let part: Vec<_> = part
+        .iter()
+        .filter(|word| !["pass", "Log", "Logf", "print", "println", "console", "log"].contains(&word.as_str()))
+        .cloned()
+        .collect();
     shared(&part, whole) == part.len()
 }
 
