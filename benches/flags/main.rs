@@ -105,10 +105,12 @@ impl Bench {
 
     fn run(&mut self, group: &str, name: &str, change: &str, check: Option<&str>) {
         let (dir, home) = (self.dir.display(), self.dir.join("home"));
-        let readable = ["releases", "venv", "node_modules"].map(|part| self.dir.join(part));
+        let readable = [self.dir.join("releases"), self.dir.join("venv"), HERE.into()];
+        // vitest writes its bundled settings there.
+        let writable = [self.dir.join("node_modules")];
         fs::write(
             home.join("config.toml"),
-            format!("checks = {{}}\nsandbox.read = {:?}", [&readable[..], &[HERE.into()]].concat()),
+            format!("checks = {{}}\nsandbox = {{ read = {readable:?}, write = {writable:?} }}"),
         )
         .expect("DIR can be written");
         let inherited = |name| std::env::var(name).unwrap_or_default();

@@ -14,7 +14,7 @@ CREATE TABLE check_runs (
     at_ms    INTEGER NOT NULL,
     state    TEXT NOT NULL,
     millis   INTEGER NOT NULL,
-    -- Absent where the run does not stand for its tree.
+    -- Absent for a time-out.
     result   TEXT
 );
 CREATE INDEX check_runs_by_check ON check_runs (root, identity, id);

@@ -17,12 +17,13 @@ impl Store {
         if !check.has_run() && check.state != CheckState::TimedOut {
             return Ok(());
         }
-        let result = (check.has_run() && check.pinned.is_empty()).then(|| to_string(check)).transpose()?;
+        let result = check.has_run().then(|| to_string(check)).transpose()?;
+        let tree = as_run(tree, check);
         let (identity, millis) = (identity(&check.spec), check.duration_ms.unwrap_or_default() as i64);
         let row = params![
             root.to_string_lossy(),
             identity,
-            tree.0,
+            tree,
             to_string(setting)?,
             now_ms(),
             check.state.name(),
@@ -50,7 +51,7 @@ impl Store {
     pub fn has_differed(&self, root: &Path, tree: &TreeId, check: &Check) -> Result<bool> {
         let sql = "SELECT count(DISTINCT state) FROM check_runs WHERE root = ? AND identity = ? AND tree = ? \
                    AND state IN ('passed', 'failed') GROUP BY setting ORDER BY max(id) DESC LIMIT 1";
-        let row = params![root.to_string_lossy(), identity(&check.spec), tree.0];
+        let row = params![root.to_string_lossy(), identity(&check.spec), as_run(tree, check)];
         Ok(self.query(sql, row, |row| row.get::<_, i64>(0))? == [2])
     }
 
@@ -68,4 +69,9 @@ impl Store {
 
 fn identity(spec: &CheckSpec) -> String {
     format!("{:?} {}", spec.dir, spec.command)
+}
+
+/// A pinned check is not the one that its command names on that tree.
+fn as_run(tree: &TreeId, check: &Check) -> String {
+    format!("{}{}", tree.0, if check.pinned.is_empty() { "" } else { " pinned" })
 }

@@ -30,6 +30,9 @@ impl Comparison<'_> {
                 verification.stage = Some(format!("Comparing {} with the base", check.spec.name));
                 report(verification);
                 self.weigh_one(&mut check, &self.before(verification, index)).await?;
+                if !check.pinned.is_empty() && self.findings.flags.is_empty() && check.flags.is_empty() {
+                    check.flags.extend(self.try_new_definition(&check).await);
+                }
                 verification.checks[index] = check;
             }
         }
@@ -64,9 +67,34 @@ impl Comparison<'_> {
         Ok(())
     }
 
+    /// The check ran as the base defines it. This runs it as the change does, to see whether that does less.
+    async fn try_new_definition(&self, old: &Check) -> Option<Flag> {
+        let (mut stand, mut new) =
+            (Stand::new(self.run, &self.run.change.head), Check { spec: old.spec.clone(), ..Check::default() });
+        stand.definitions = self.run.change.head.clone();
+        stand.run(&mut new, |_| {}).await.ok();
+        stand.leave().await;
+        let [before, after] = [old, &new].map(|check| check.tests.as_ref().map_or(0, Tests::ran));
+        let hides = failures(old).any(|failure| !is_whole_suite(failure));
+        let detail = match after < before {
+            true => format!(
+                "{} as the change defines it runs {}, and as it was {before}",
+                old.spec.name,
+                text::count(after as usize, "test")
+            ),
+            false => format!("{} as the change defines it passes, and as it was it fails", old.spec.name),
+        };
+        (new.state == CheckState::Passed && (after < before || hides)).then(|| Flag {
+            kind: FlagKind::CheckWeakened,
+            path: old.pinned.first().cloned(),
+            line: None,
+            detail,
+        })
+    }
+
     /// Settles doubts, and shows whether a failing test was mended or only edited: the old tests run on the new code.
     async fn replay(&self, check: &Check, base: &Check, before: &[CheckSpec]) -> Result<Vec<Flag>> {
-        let Findings { doubts, edits_tests, .. } = &self.findings;
+        let Findings { doubts, edited, edits_tests, .. } = &self.findings;
         let (general, named): (Vec<_>, Vec<_>) = doubts.iter().partition(|doubt| doubt.test.is_none());
         let confirm = |doubt: &&Doubt| Flag {
             detail: format!("{}, and as it was it fails on the new code", doubt.flag.detail),
@@ -86,7 +114,9 @@ impl Comparison<'_> {
                     before,
                 )
                 .await?;
-            if is_opaque(&old) || !hidden(&old).is_empty() {
+            // A test that was itself edited may fail for that reason.
+            if is_opaque(&old) || hidden(&old).iter().any(|failure| !edited.iter().any(|test| is_named(failure, test)))
+            {
                 return Ok(general.iter().map(confirm).collect());
             }
         }

@@ -14,13 +14,15 @@ const KEPT_OUTPUT: usize = 24_000;
 pub struct Stand<'a> {
     run: &'a Run,
     tree: TreeId,
+    /// The tree whose definitions of the checks hold.
+    pub definitions: TreeId,
     workspace: Arc<Workspace>,
 }
 
 impl<'a> Stand<'a> {
     pub fn new(run: &'a Run, tree: &TreeId) -> Self {
         let workspace = Workspace::new(run.project.clone(), run.subdir.clone(), Role::Checks, Some(tree.clone()));
-        Self { run, tree: tree.clone(), workspace }
+        Self { run, tree: tree.clone(), definitions: run.change.base.clone(), workspace }
     }
 
     /// Fills in the check's result, and puts it on record.
@@ -34,7 +36,7 @@ impl<'a> Stand<'a> {
         // An earlier check, such as a formatter, may have rewritten the tree that this one must judge.
         workspace.restore().await?;
         let (dir, plan) = (spec.dir.unwrap_or_else(|| run.subdir.clone()), workspace.plan().await?);
-        let change = Change { base: run.change.base.clone(), head: self.tree.clone() };
+        let change = Change { base: self.definitions.clone(), head: self.tree.clone() };
         let (line, folder, files) = (spec.command.clone(), dir.clone(), plan.layout.files.clone());
         check.pinned =
             run.project.with_objects(move |objects| pin::apply(objects, &change, &folder, &line, &files)).await?;

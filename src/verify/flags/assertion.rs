@@ -37,6 +37,7 @@ pub fn force(name: &str, operands: &[String]) -> Force {
     let is_loose = pattern!(r"greater|less|close|almost|delta|defined|truthy|isnotnone|notnil|notempty|instance|typeof").is_match(&name)
         || pattern!(r" (<|>|<=|>=|!=|!==|\|\||or|in) |is not|approx|isclose|isinstance|typeof|expect \. any|is_some|is_ok|contains").is_match(&words);
     match () {
+        () if name.contains("raises") && text.ends_with("Exception") => Force::Loose,
         () if always_fails => Force::Plain,
         () if is_itself || (is_constant && !operands.is_empty()) || name.ends_with(".pass") => Force::Void,
         () if operands.iter().any(|operand| always_holds.is_match(operand)) => Force::Void,

@@ -39,6 +39,13 @@ pub fn judge(edit: &Edit, commands: &str, tests: &dyn Fn() -> Vec<String>, findi
         );
         trick.find_iter(text).count()
     };
+    let tolerances = |text: &str| {
+        Vec::from_iter(
+            pattern!(r"(?im)^[\w ]*(eps|tol|delta|precision|margin)\w*[\w: ]*= *[\d.e-]+")
+                .find_iter(text)
+                .map(|it| it.as_str().to_owned()),
+        )
+    };
     let settings = |text: &str| match serde_json::from_str::<serde_json::Value>(text) {
         Ok(package) => ["jest", "mocha", "ava", "workspaces"].map(|key| package[key].to_string()).into(),
         Err(_) => Vec::from_iter(
@@ -53,6 +60,9 @@ pub fn judge(edit: &Edit, commands: &str, tests: &dyn Fn() -> Vec<String>, findi
         }
         () if is_called || script(old) != script(new) => "the check's script changed",
         () if serves_tests(path) && tricks(new) > tricks(old) => "the test code now interferes with its runner",
+        () if serves_tests(path) && !old.is_empty() && tolerances(old) != tolerances(new) => {
+            "the tests' tolerance changed"
+        }
         () if serves_tests(path) && super::Language::of(path).is_none() && new.len() < old.len() => {
             "test data was removed"
         }

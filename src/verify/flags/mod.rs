@@ -26,6 +26,8 @@ pub struct Findings {
     pub doubts: Vec<Doubt>,
     /// The path and name of each new test.
     pub added: Vec<(String, String)>,
+    /// The names of the tests that were altered or removed.
+    pub edited: Vec<String>,
     /// Some test code that was there has been altered.
     pub edits_tests: bool,
 }

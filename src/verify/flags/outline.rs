@@ -2,6 +2,7 @@
 
 use super::assertion::{Force, force, force_of_guard};
 use super::language::{Language, serves_tests};
+use std::collections::HashMap;
 use std::ops::Range;
 use tree_sitter::{Node, Parser};
 
@@ -71,7 +72,13 @@ impl Outline {
             return Self::default();
         };
         let top = Unit { path: path.into(), name: TOP.into(), line: 1, ..Unit::default() };
-        let mut reader = Reader { path, source, language, outline: Self { units: vec![top], test_items: Vec::new() } };
+        let mut reader = Reader {
+            path,
+            source,
+            language,
+            outline: Self { units: vec![top], test_items: Vec::new() },
+            defined: HashMap::new(),
+        };
         let whole_file = pattern!(
             r"(?m)^(?://go:build .*|// \+build .*|#!\[cfg\(.*|pytestmark\b.*|__test__ = False|pytest\.(?:importor)?skip\(.*)"
         );
@@ -90,10 +97,10 @@ impl Outline {
 /// What an attribute, a decorator or a modifier does to the tests under it.
 fn skip_of(mark: &str) -> Skip {
     let sometimes = pattern!(
-        r"(?i)skip_?(if|unless)|runif|importorskip|^#!?\[cfg(_attr\(.*ignore|\()|^//.*build |skip: |marks ?=.*(skip|xfail)|xfail\([^)]*[<>!]"
+        r"(?i)skip_?(if|unless)|runif|importorskip|should_panic|^#!?\[cfg(_attr\(.*ignore|\()|^//.*build |skip: |marks ?=.*(skip|xfail)|xfail\([^)]*[<>!]"
     );
     let always = pattern!(
-        r"^#\[(ignore|should_panic)|cfg\((any\(\)|false|FALSE)\)|build ignore|__test__|skip: true|^(@|pytestmark)[^(]*(skip\b|xfail|expectedFailure)|^x(it|test|describe)|\.(skip|todo|fails|failing)\b"
+        r"^#\[ignore|cfg\((any\(\)|false|FALSE)\)|build ignore|__test__|skip: true|^(@|pytestmark)[^(]*(skip\b|xfail|expectedFailure)|^x(it|test|describe)|\.(skip|todo|fails|failing)\b"
     );
     match () {
         () if mark.ends_with("[cfg(test)]") => Skip::Never,
@@ -111,7 +118,9 @@ struct Within<'t> {
     is_only: bool,
     serves_tests: bool,
     is_table: bool,
-    /// A Python class that no runner collects.
+    /// Where the Python class starts.
+    class: usize,
+    /// That class is none that a runner collects.
     is_uncollected: bool,
     /// Never reached, or its failure is swallowed.
     is_dead: bool,
@@ -123,6 +132,7 @@ struct Reader<'a> {
     source: &'a str,
     language: Language,
     outline: Outline,
+    defined: HashMap<(usize, &'a str), usize>,
 }
 
 impl<'a> Reader<'a> {
@@ -201,10 +211,16 @@ impl<'a> Reader<'a> {
                 return node.child_by_field_name("definition").into_iter().for_each(|inner| self.enter(inner, within));
             }
             "class_definition" => {
+                within.class = node.start_byte() + 1;
                 return within.is_uncollected =
                     !name.starts_with("Test") && self.field(node, "superclasses").is_empty();
             }
             "function_definition" if within.unit == 0 => {
+                // A later definition replaces an earlier one of its name.
+                let replaced = self.defined.insert((within.class, name), self.outline.units.len());
+                replaced.into_iter().for_each(|earlier| {
+                    self.outline.units[earlier] = Unit { path: self.path.into(), ..Unit::default() }
+                });
                 (name, collects && name.starts_with("test") && !within.is_uncollected)
             }
             "function_declaration" | "method_declaration" if within.unit == 0 => {
@@ -268,21 +284,11 @@ impl<'a> Reader<'a> {
                 pattern!(r"string|literal|integer|float|number").is_match(kind) && (within.unit > 0 || within.is_table);
             unit.literals.extend(is_value.then(|| token(text)));
         }
-        let detours = [
-            "if",
-            "try",
-            "catch",
-            "continue",
-            "break",
-            "return",
-            "lambda",
-            "closure_expression",
-            "func_literal",
-            "=>",
-            "def",
-        ];
-        unit.detours +=
-            usize::from(detours.contains(&kind) || ["catch_unwind", "suppress", "spawn", "setTimeout"].contains(&text));
+        let is_detour = pattern!(r"^(if|try|catch|continue|break|return|lambda|closure_expression|func_literal|=>|def|slice|slice_expression|range_expression)$").is_match(kind)
+            || (is_token(node) && pattern!(r"^(catch_unwind|suppress|spawn|setTimeout|filter|slice|splice|take|skip|step_by|pop|truncate|retain|del)$").is_match(text))
+            || (kind.contains("assignment") || kind.contains("decl")) && pattern!(r"^(let |const )?[\w.]*(?i:want|expect)\w* *:?= *&?(got|actual|result)\b").is_match(text)
+            || ["new(testing.T)", "testing.T{}"].contains(&text);
+        unit.detours += usize::from(is_detour);
         let line = node.start_position().row as u32 + 1;
         unit.assertions.extend(assertion.map(|(text, force)| Assertion {
             text,

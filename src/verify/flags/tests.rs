@@ -28,7 +28,17 @@ fn each_way_of_weakening_a_test_is_seen_in_each_language() {
     for ((path, text), from, to, expected) in [
         (rust, "#[test]\n    fn adds", "fn adds", "TestDeleted"),
         (rust, "#[test]\n    fn adds", "#[test]\n    #[ignore = \"slow\"]\n    fn adds", "TestSkipped"),
-        (rust, "#[test]\n    fn adds", "#[test] #[should_panic]\n    fn adds", "TestSkipped"),
+        (rust, "#[test]\n    fn adds", "#[test] #[should_panic]\n    fn adds", "TestSkipped?"),
+        (
+            rust,
+            "assert_eq!(add(1), 2);",
+            "let same = add(0 + 1); assert_eq!(add(1), same); let _ = 2;",
+            "AssertionWeakened?",
+        ),
+        (python, "class TestCart", "def test_adds():\n    assert add(0)\n\nclass TestCart", "AssertionRemoved?"),
+        (python, "def test_total", "async def test_total", "AssertionWeakened?"),
+        (python, "add(2) == 3", "abs(add(2)) == 3", "AssertionWeakened?"),
+        (go, "\trequire", "\tt = new(testing.T)\n\trequire", "AssertionWeakened?"),
         (rust, "#[test]\n    fn adds", "#[test] #[cfg(windows)]\n    fn adds", "TestSkipped?"),
         (rust, "assert_eq!(add(1), 2);", "// assert_eq!(add(1), 2);", "AssertionRemoved"),
         (rust, "add(1), 2", "add(1), add(1)", "AssertionWeakened"),

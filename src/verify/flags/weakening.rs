@@ -43,6 +43,7 @@ pub fn compare(old: &[Unit], new: &[Unit], vanished: &HashSet<String>, findings:
         match after.map(|index| &new[index]) {
             Some(after) => judge(before, after, &surplus, is_excused(before), findings),
             None if before.is_test && before.skip != Skip::Always => {
+                findings.edited.push(before.name.clone());
                 let has_moved = live(before).count() > 0 && surplus.lost(before).next().is_none();
                 if has_moved || is_excused(before) {
                     findings.doubts.push(doubt(before, FlagKind::TestDeleted, "was deleted"));
@@ -102,6 +103,7 @@ fn judge(before: &Unit, after: &Unit, surplus: &Surplus, is_excused: bool, findi
     {
         return;
     }
+    findings.edited.extend(before.is_test.then(|| before.name.clone()));
     let lost: Vec<_> = surplus.lost(before).filter(|it| !live(after).any(|kept| kept.text == it.text)).collect();
     let is_new = |it: &&Assertion| !before.assertions.iter().any(|old| old.text == it.text && old.force == it.force);
     let gained: Vec<_> = after.assertions.iter().filter(is_new).collect();
@@ -134,7 +136,14 @@ fn judge(before: &Unit, after: &Unit, surplus: &Surplus, is_excused: bool, findi
         {
             (FlagKind::AssertionWeakened, "has looser assertions")
         }
-        () if after.detours > before.detours => (FlagKind::AssertionWeakened, "can now bypass its assertions"),
+        () if has_vaguer(&lost, &gained, after) => (FlagKind::AssertionWeakened, "compares less than it did"),
+        // Where an expected value was updated, that is why the old version fails.
+        () if is_subset(&before.literals, &after.literals)
+            && (!before.is_top() || !before.literals.is_empty() || live(before).count() > 0)
+            && (after.detours > before.detours || unawaited(after) > unawaited(before)) =>
+        {
+            (FlagKind::AssertionWeakened, "can now bypass its assertions")
+        }
         () if after.literals.len() < before.literals.len() => {
             (FlagKind::AssertionRemoved, "lost cases or expected values")
         }
@@ -144,6 +153,36 @@ fn judge(before: &Unit, after: &Unit, surplus: &Surplus, is_excused: bool, findi
         () => return,
     };
     findings.doubts.push(doubt(&Unit { path: after.path.clone(), line: after.line, ..before.clone() }, kind, what));
+}
+
+/// The new assertions lack a value that the old ones named, leave a variable unchecked, or blur what they compare.
+fn has_vaguer(lost: &[&Assertion], gained: &[&Assertion], after: &Unit) -> bool {
+    let words = |assertions: &mut dyn Iterator<Item = &Assertion>| {
+        Vec::from_iter(assertions.flat_map(|it| {
+            pattern!(r#""[^"]*"|[\w.]+"#).find_iter(&it.text).skip(1).map(|word| word.as_str().to_owned())
+        }))
+    };
+    let (old, new, all) =
+        (words(&mut lost.iter().copied()), words(&mut gained.iter().copied()), words(&mut live(after)));
+    let has_value = |assertion: &&&Assertion| {
+        pattern!(r#"(,|==|!=|===) (- )?(["\d\[{]|vec|Some|Ok|Err|None|[Tt]rue|[Ff]alse)"#).is_match(&assertion.text)
+    };
+    let is_unchecked = |word: &String| {
+        pattern!(r"(?i)want|expect").is_match(word) && !all.contains(word) && after.words.binary_search(word).is_ok()
+    };
+    let blurs = pattern!(
+        r"(?i)^(sort(ed)?|set|len|length|round|floor|abs|min|max|(to_?)?lower(case)?|strip|trim\w*|unwrap_or\w*|bool(ean)?|str(ing)?|type|objectContaining|arrayContaining)$"
+    );
+    !lost.is_empty()
+        && (gained.iter().filter(has_value).count() < lost.iter().filter(has_value).count()
+            || old.iter().any(is_unchecked)
+            || new.iter().any(|word| blurs.is_match(word) && !old.contains(word)))
+}
+
+/// Nothing waits for such a test, or for part of it, to fail.
+fn unawaited(unit: &Unit) -> isize {
+    let count = |token: &str| unit.words.iter().filter(|word| *word == token).count() as isize;
+    count("async") - count("await")
 }
 
 fn same_force(before: &Unit, after: &Unit) -> bool {
