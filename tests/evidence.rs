@@ -151,7 +151,18 @@ fn new_tests_are_tried_on_the_old_code() {
         .for_each(|part| terminal.sees(part));
     assert_eq!(
         world.show(1)["verification"]["newTests"],
-        json!({"failOnBase": ["test_many"], "passOnBase": ["test_none"], "doNotBuildOnBase": []})
+        json!({"failOnBase": ["test_many"], "passOnBase": ["test_none"], "doNotBuildOnBase": [], "timeOutOnBase": []})
+    );
+}
+
+#[test]
+fn a_new_test_that_hangs_on_the_old_code_holds_nothing_up_for_long() {
+    let world = shop(&GOOD.replace("    return n", "    while n < 0: pass\n    return n"));
+    world.put(".muster.toml", "checks.test = { command = 'python3 -m unittest', timeout = 3 }");
+    let mend = "sed -i /while/d shop.py; printf '    def test_ends(self):\\n        self.assertEqual(rows(-1), -1)\\n' >> test_shop.py";
+    assert_eq!(
+        world.shell(mend, &[]).exits(0).json()["verification"]["newTests"]["timeOutOnBase"],
+        json!(["test_ends"])
     );
 }
 

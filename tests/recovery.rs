@@ -71,6 +71,17 @@ fn many_processes_share_one_home_and_one_checkout() {
 }
 
 #[test]
+fn a_database_of_the_first_schema_opens_with_its_landings() {
+    let world = World::new(&[]);
+    let rows = "INSERT INTO tasks (root, record) VALUES ('/p', '{\"title\": \"kept\"}'); PRAGMA user_version = 1; \
+                INSERT INTO landings VALUES (1, 1, 'landed', 'a', 'b', 'c', 'd'), (2, 1, 'undone', 'a', 'b', 'c', 'd')";
+    world.database().execute_batch(&format!("{}{rows}", include_str!("../src/store/1.sql"))).unwrap();
+    assert_has(world.muster(&["task", "list", "--all"]).exits(0).stdout, "kept");
+    let live = world.database().query_row("SELECT group_concat(id) FROM landings WHERE NOT is_undone", [], |row| row.get::<_, String>(0));
+    assert_eq!(live.unwrap(), "1");
+}
+
+#[test]
 fn a_database_from_a_newer_muster_is_left_alone() {
     let world = World::new(&[]);
     world.muster(&["task", "list"]).exits(0);

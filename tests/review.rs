@@ -100,6 +100,15 @@ fn the_diff_has_colour_changed_words_two_columns_more_context_and_a_list_of_file
 }
 
 #[test]
+fn a_long_line_wraps_and_no_character_of_it_is_lost() {
+    let (world, long) = (World::new(&[]), format!("x{}END", "한국어".repeat(60)));
+    world.put("long", &long);
+    let terminal = world.open_sized(100, 30, &["--agent", "shell", "cp long copy"]);
+    terminal.sees("END");
+    assert_eq!(terminal.text().matches(['한', '국', '어']).count(), 180);
+}
+
+#[test]
 fn the_last_turn_can_be_seen_and_decided_on_by_itself() {
     let (world, mut terminal) = desk();
     world.model.script("go", [vec![edit("a.rs", "v10 = old", "v10 = new")], vec![text("Second.")]]);

@@ -196,8 +196,7 @@ pub fn verification_json(verification: Option<&Verification>) -> Value {
     let checks: Value = verification.iter().flat_map(|run| &run.checks).map(check).collect();
     let mut fields = json!({"ok": verdict.map(|verdict| verdict == Verdict::Verified), "checks": checks});
     if let Some(bite) = verification.and_then(|run| run.bite.as_ref()) {
-        fields["newTests"] =
-            json!({"failOnBase": bite.failing, "passOnBase": bite.passing, "doNotBuildOnBase": bite.not_building});
+        fields["newTests"] = json!({"failOnBase": bite.failing, "passOnBase": bite.passing, "doNotBuildOnBase": bite.not_building, "timeOutOnBase": bite.hanging});
     }
     if let Some(claim) = verification.and_then(|run| run.claim.as_ref()) {
         fields["contradictedClaim"] = json!(claim);

@@ -50,14 +50,14 @@ async fn serve() -> Result<()> {
     let mut jobs: HashMap<u64, Running> = HashMap::new();
     tokio::spawn(servers::serve_inside());
     // It looks only while something runs.
-    let (mut listening, mut next_look) = (Default::default(), None);
+    let (mut lookout, mut is_watching, mut next_look) = (servers::Lookout::default(), false, None);
     loop {
         tokio::select! {
-            _ = async { tokio::time::sleep_until(next_look?).await; Some(()) }, if next_look.is_some() => {
-                let found = servers::listening();
-                next_look = found.as_ref().map(|_| tokio::time::Instant::now() + LOOK_FOR_SERVERS);
-                if std::mem::replace(&mut listening, found.unwrap_or_default()) != listening {
-                    reports.send(Report::Listening(listening.clone())).ok();
+            _ = async { tokio::time::sleep_until(next_look?).await; Some(()) }, if is_watching && next_look.is_some() => {
+                let known = lookout.ports.clone();
+                next_look = lookout.look().then(|| tokio::time::Instant::now() + LOOK_FOR_SERVERS);
+                if lookout.ports != known {
+                    reports.send(Report::Listening(lookout.ports.clone())).ok();
                 }
             }
             line = orders.next_line() => match line.ok().flatten().and_then(|line| serde_json::from_str(&line).ok()) {
@@ -72,6 +72,7 @@ async fn serve() -> Result<()> {
                     }
                 },
                 Some(Order::Stop(id)) => drop(jobs.get_mut(&id).and_then(|job| job.stop.take())),
+                Some(Order::WatchServers) => is_watching = true,
                 None => break,
             },
             _ = child_ended.recv() => reap(&mut jobs),

@@ -57,6 +57,7 @@ impl Sandbox {
         }
 
         let (orders, outbox) = mpsc::unbounded_channel();
+        on_servers.as_ref().map(|_| orders.send(Order::WatchServers));
         let (jobs, closing, gone) = (Jobs::default(), CancellationToken::new(), CancellationToken::new());
         tokio::spawn(closing.clone().run_until_cancelled_owned(wire::write_all(outbox, writer)));
         let (routes, when_gone) = (jobs.clone(), gone.clone().drop_guard());

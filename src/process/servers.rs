@@ -18,16 +18,36 @@ use tokio::io::Interest;
 use tokio::net::{TcpListener, TcpStream, UnixDatagram};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-/// The ports that this process's descendants listen on, or nothing once there are no descendants.
-pub fn listening() -> Option<BTreeSet<u16>> {
-    let processes = Some(descendants::below(rustix::process::getpid())).filter(|processes| !processes.is_empty())?;
-    let files = processes
-        .into_iter()
-        .flat_map(|pid| std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten());
-    let open: HashSet<_> =
-        files.filter_map(|file| file.path().read_link().ok()?.into_os_string().into_string().ok()).collect();
-    let is_ours = |(_, inode): &(u16, String)| open.contains(&format!("socket:[{inode}]"));
-    Some(ports::listeners().into_iter().filter(is_ours).map(|(port, _)| port).collect())
+/// Finds the ports that this process's descendants listen on.
+#[derive(Default)]
+pub struct Lookout {
+    /// Their sockets at the last two looks.
+    sockets: [HashSet<String>; 2],
+    pub ports: BTreeSet<u16>,
+}
+
+impl Lookout {
+    /// Returns whether any descendant is left.
+    pub fn look(&mut self) -> bool {
+        let processes = descendants::below(rustix::process::getpid());
+        let files = processes
+            .iter()
+            .flat_map(|pid| std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten());
+        let inode = |file: std::fs::DirEntry| {
+            Some(file.path().read_link().ok()?.to_str()?.strip_prefix("socket:[")?.trim_end_matches(']').to_owned())
+        };
+        let open: HashSet<_> = files.filter_map(inode).collect();
+        // Reading the kernel's tables takes milliseconds. The second time is for a socket that was not listening yet.
+        if self.sockets.iter().any(|earlier| *earlier != open) {
+            self.ports = ports::listeners()
+                .into_iter()
+                .filter(|(_, inode)| open.contains(inode))
+                .map(|(port, _)| port)
+                .collect();
+            self.sockets = [std::mem::take(&mut self.sockets[1]), open];
+        }
+        !processes.is_empty()
+    }
 }
 
 /// Muster's end. Dropping it closes the ports.

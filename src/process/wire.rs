@@ -63,6 +63,8 @@ impl std::fmt::Display for Ending {
 pub enum Order {
     Run(u64, Job),
     Stop(u64),
+    /// Report what the commands listen on.
+    WatchServers,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -123,6 +123,8 @@ pub struct Bite {
     pub passing: Vec<String>,
     /// They use something that the old code lacks.
     pub not_building: Vec<String>,
+    /// The run that they were in did not end.
+    pub hanging: Vec<String>,
 }
 
 impl Bite {
@@ -131,6 +133,7 @@ impl Bite {
         let groups = [
             (true, &self.failing, ["fails", "fail"], "on the old code"),
             (true, &self.not_building, ["does not", "do not"], "build or load on the old code"),
+            (true, &self.hanging, ["is", "are"], "in a run that does not end on the old code"),
             (false, &self.passing, ["passes", "pass"], "on the old code too"),
         ];
         let finding = |(is_good, names, verbs, rest): (bool, &Vec<String>, [&str; 2], &str)| {

@@ -13,9 +13,9 @@ CREATE TABLE check_runs (
     setting  TEXT NOT NULL,
     at_ms    INTEGER NOT NULL,
     state    TEXT NOT NULL,
-    millis   INTEGER NOT NULL,
-    -- Absent for a time-out.
-    result   TEXT
+    -- Absent for a run on another tree than the one being judged.
+    millis   INTEGER,
+    result   TEXT NOT NULL
 );
 CREATE INDEX check_runs_by_check ON check_runs (root, identity, id);
 

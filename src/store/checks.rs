@@ -12,14 +12,22 @@ const KEPT_RUNS: i64 = 2000;
 const VALID_MS: i64 = 12 * 3600 * 1000;
 
 impl Store {
-    /// `setting` is whatever else than the tree bears on the result.
-    pub fn record_check(&self, root: &Path, tree: &TreeId, setting: &impl Serialize, check: &Check) -> Result<()> {
+    /// `setting` is whatever else than the tree bears on the result. Only a run that `is_timed` says how slow the check is.
+    pub fn record_check(
+        &self,
+        root: &Path,
+        tree: &TreeId,
+        setting: &impl Serialize,
+        check: &Check,
+        is_timed: bool,
+    ) -> Result<()> {
         if !check.has_run() && check.state != CheckState::TimedOut {
             return Ok(());
         }
-        let result = check.has_run().then(|| to_string(check)).transpose()?;
+        let result = to_string(check)?;
         let tree = as_run(tree, check);
-        let (identity, millis) = (identity(&check.spec), check.duration_ms.unwrap_or_default() as i64);
+        let (identity, millis) =
+            (identity(&check.spec), check.duration_ms.filter(|_| is_timed).map(|millis| millis as i64));
         let row = params![
             root.to_string_lossy(),
             identity,
@@ -42,7 +50,7 @@ impl Store {
         spec: &CheckSpec,
     ) -> Result<Option<Check>> {
         let sql = "SELECT result FROM check_runs WHERE root = ? AND identity = ? AND tree = ? AND setting = ? AND at_ms > ? \
-                   AND result IS NOT NULL ORDER BY id DESC LIMIT 1";
+                   ORDER BY id DESC LIMIT 1";
         let row = params![root.to_string_lossy(), identity(spec), tree.0, to_string(setting)?, now_ms() - VALID_MS];
         Ok(self.query(sql, row, |row| json(row, 0))?.pop())
     }
@@ -57,8 +65,7 @@ impl Store {
 
     /// A run that failed early says little, so the latest counts only if it passed or was the longer.
     pub fn last_duration(&self, root: &Path, spec: &CheckSpec) -> Result<Option<u64>> {
-        let sql =
-            "SELECT millis, state = 'passed' FROM check_runs WHERE root = ? AND identity = ? ORDER BY id DESC LIMIT 2";
+        let sql = "SELECT millis, state = 'passed' FROM check_runs WHERE root = ? AND identity = ? AND millis IS NOT NULL ORDER BY id DESC LIMIT 2";
         let runs = self.query(sql, params![root.to_string_lossy(), identity(spec)], |row| {
             Ok((row.get::<_, i64>(0)?, row.get(1)?))
         })?;

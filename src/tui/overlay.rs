@@ -17,6 +17,8 @@ use ratatui::widgets::{Clear, Widget};
 const WIDEST: u16 = 88;
 
 type Act = Box<dyn FnOnce(&mut App)>;
+type Then = Box<dyn FnOnce(&mut App, String)>;
+
 pub struct Choice(&'static str, Act);
 
 pub fn choice(label: &'static str, act: impl FnOnce(&mut App) + 'static) -> Choice {
@@ -57,7 +59,7 @@ pub enum Overlay {
 pub enum Purpose {
     /// Runs as it is typed, from this place in the diff.
     Search((usize, usize)),
-    Then(Box<dyn FnOnce(&mut App, String)>),
+    Then(Then),
 }
 
 /// Every word must be in the row. Those whose name begins with the query come first.

@@ -9,6 +9,10 @@ use crate::protocol::{
 };
 use std::collections::HashSet;
 
+/// The base may have to be built from nothing.
+const BASE_PATIENCE_S: u64 = 180;
+const PATIENCE_S: u64 = 20;
+
 pub struct Comparison<'a> {
     pub run: &'a Run,
     /// The checks that make files, which must run before later ones on any tree.
@@ -49,14 +53,14 @@ impl Comparison<'_> {
         let names: Vec<_> = failures(check).map(|failure| &*failure.name).collect();
         let narrowed = command::narrowed(&check.spec.command, &names).filter(|_| check.state == CheckState::Failed);
         if let (Some(command), None) = (narrowed, self.recall(&change.base, &check.spec)?) {
-            let base = self.measure(&change.base, CheckSpec { command, ..check.spec.clone() }, before).await?;
+            let base = self.measure(&change.base, check, Some(command), before).await?;
             date_failures(check, &base);
             // A new failure settles the verdict. Only a result that might stand needs the base's whole count.
             if check.base.as_mut().filter(|base| !base.fails_alike).map(|base| base.tests_run = None).is_some() {
                 return Ok(());
             }
         }
-        let base = self.measure(&change.base, check.spec.clone(), before).await?;
+        let base = self.measure(&change.base, check, None, before).await?;
         date_failures(check, &base);
         if check.state == CheckState::Passed || check.is_already_failing() {
             check.flags = count_flags(check, &base);
@@ -145,7 +149,7 @@ impl Comparison<'_> {
             .project
             .with_objects(move |objects| graft::tests_onto(objects, &head, &base, only.as_deref()))
             .await?;
-        self.measure(&tree, check.spec.clone(), before).await
+        self.measure(&tree, check, None, before).await
     }
 
     /// Runs the tests that the change adds against the code as it was.
@@ -167,10 +171,9 @@ impl Comparison<'_> {
             .await?;
         let (names, mut runs) = (Vec::from_iter(added.iter().map(|(_, name)| &**name)), Vec::new());
         for index in due {
-            let spec = verification.checks[*index].spec.clone();
-            let narrowed = command::narrowed(&spec.command, &names).filter(|_| tree != self.run.change.head);
-            let spec = CheckSpec { command: narrowed.unwrap_or(spec.command), ..spec };
-            runs.push(self.measure(&tree, spec, &self.before(verification, *index)).await?);
+            let check = &verification.checks[*index];
+            let narrowed = command::narrowed(&check.spec.command, &names).filter(|_| tree != self.run.change.head);
+            runs.push(self.measure(&tree, check, narrowed, &self.before(verification, *index)).await?);
         }
         let mut bite = Bite::default();
         for (path, name) in added {
@@ -184,6 +187,7 @@ impl Comparison<'_> {
             let has_run = |run: &Check| run.tests.as_ref().is_some_and(|tests| tests.passed > 0 && !tests.is_cut_short);
             let list = match () {
                 () if runs.iter().flat_map(failures).any(|failure| is_named(failure, name)) => &mut bite.failing,
+                () if runs.iter().any(|run| run.state == CheckState::TimedOut) => &mut bite.hanging,
                 () if runs.iter().any(cannot_load) => &mut bite.not_building,
                 () if runs.iter().any(has_run) => &mut bite.passing,
                 () => continue,
@@ -209,7 +213,17 @@ impl Comparison<'_> {
         }
     }
 
-    async fn measure(&self, tree: &TreeId, spec: CheckSpec, before: &[CheckSpec]) -> Result<Check> {
+    /// `like` is how the check went on the new tree. Old code can hang where new code does not, so that bounds the wait.
+    async fn measure(
+        &self,
+        tree: &TreeId,
+        like: &Check,
+        command: Option<String>,
+        before: &[CheckSpec],
+    ) -> Result<Check> {
+        let patience = if *tree == self.run.change.base { BASE_PATIENCE_S } else { PATIENCE_S };
+        let timeout_s = like.spec.timeout_s.min(patience + like.duration_ms.unwrap_or_default() * 5 / 1000);
+        let spec = CheckSpec { command: command.unwrap_or(like.spec.command.clone()), timeout_s, ..like.spec.clone() };
         if let Some(check) = self.recall(tree, &spec)? {
             return Ok(check);
         }

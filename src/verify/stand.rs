@@ -11,6 +11,8 @@ use std::time::{Duration, SystemTime};
 const READ_OUTPUT: usize = 16 << 20;
 const KEPT_OUTPUT: usize = 24_000;
 
+type Reader = Box<dyn FnOnce(&results::Files) -> Option<Tests> + Send>;
+
 pub struct Stand<'a> {
     run: &'a Run,
     tree: TreeId,
@@ -52,7 +54,7 @@ impl<'a> Stand<'a> {
         let output = Arc::new(workspace.without_secrets(exit.output).await?);
         check.output = text::abridge(&output, KEPT_OUTPUT).into();
 
-        let read = |reader: Box<dyn FnOnce(&results::Files) -> Option<Tests> + Send>| {
+        let read = |reader: Reader| {
             let (plan, dir, tree) = (plan.clone(), dir.clone(), self.tree.clone());
             run.project.with_objects(move |objects| {
                 Ok(reader(&results::Files { root: plan.root(), dir: &dir, all: &|| objects.files(&tree) }))
@@ -79,7 +81,7 @@ impl<'a> Stand<'a> {
             (Ending::Code(_), _) if lacks_its_program(&spec.command, &check.output) => CheckState::CouldNotRun,
             _ => CheckState::Failed,
         };
-        run.store.record_check(&run.project.root, &self.tree, &run.provisions, check)
+        run.store.record_check(&run.project.root, &self.tree, &run.provisions, check, self.tree == run.change.head)
     }
 
     /// Tries again after fetching dependencies, or with the network, where that is what it lacked and is allowed.

@@ -191,6 +191,7 @@ pub fn relocate(lease: &Lease, folder: &Folder, plan: &Plan) -> Result<()> {
     if moved.peek().is_none() {
         return Ok(());
     }
+    let store = regex::Regex::new(r#"(storeDir"?: ["']?).*(/v[0-9]+)"#)?;
     for (path, copied) in moved {
         let named = if copied.root == *"" { &plan.layout.checkout } else { &copied.root };
         let (modules, is_output) = (path.join(".modules.yaml"), is_build_output(&folder.path.join(path)));
@@ -200,7 +201,6 @@ pub fn relocate(lease: &Lease, folder: &Folder, plan: &Plan) -> Result<()> {
         }
         let was_intact = copied.seal == seal(&folder.path.join(path));
         if let Some(text) = root.is_file(&modules).then(|| root.read_to_string(&modules).ok()).flatten() {
-            let store = regex::Regex::new(r#"(storeDir"?: ["']?).*(/v\d+)"#)?;
             root.write(
                 &modules,
                 &*store.replace(&text, |found: &regex::Captures| {

@@ -1,7 +1,7 @@
 //! Draws the Diff pane: the list of files, and their lines in one column or two.
 
 use super::paint::Painter;
-use super::rows::{Holds, Sheet};
+use super::rows::{Form, GUTTER, Holds, Sheet};
 use super::{App, Range};
 use crate::protocol::{FileStatus, LineKind, Mark, Stat, Tone, text};
 use crate::tui::app::Focus;
@@ -19,7 +19,6 @@ const WIDE: u16 = 110;
 const NARROWEST_SPLIT: u16 = 60;
 /// The cursor stays this many rows from the edge.
 const MARGIN: usize = 2;
-const NOTE_INDENT: usize = 9;
 
 impl App {
     pub fn draw_diff(&mut self, area: Rect, buffer: &mut Buffer) {
@@ -33,7 +32,13 @@ impl App {
             Range::LastTurn => " · last turn".into(),
             Range::Against(rival) => format!(" · from task {rival}'s result"),
         };
-        let title = format!("Diff · {}{range}", text::count(stat.files, "file"));
+        let done = view
+            .sheets
+            .iter()
+            .filter(|sheet| !sheet.marks.is_empty() && !sheet.has_unmarked(0..sheet.marks.len()))
+            .count();
+        let progress = if done > 0 { format!(" · {done} marked") } else { String::new() };
+        let title = format!("Diff · {}{range}{progress}", text::count(stat.files, "file"));
         let inner =
             self.draw_box(area, buffer, &title, self.counts(stat.additions, stat.deletions), self.emphasis(Pane::Diff));
 
@@ -54,7 +59,8 @@ impl App {
         let [body, footer] = Layout::vertical([Fill(1), Length(notices.len() as u16)]).areas(inner);
         draw_lines(&notices, footer, buffer);
         let [list, rule, lines] = match count {
-            0 | 1 => [Rect::default(), Rect::default(), body],
+            // Two columns of code need the width more than the list does.
+            _ if count < 2 || (view.is_split && inner.width < 2 * WIDE) => [Rect::default(), Rect::default(), body],
             _ if inner.width >= WIDE => {
                 Layout::horizontal([Length((inner.width / 4).min(44)), Length(2), Fill(1)]).areas(body)
             }
@@ -108,7 +114,14 @@ impl App {
         let (width, height, has_focus) =
             (usize::from(area.width), usize::from(area.height), self.focus == Focus::Pane && self.pane == Pane::Diff);
         let view = &mut self.diff;
-        view.lay_out(width.saturating_sub(NOTE_INDENT + 2), view.is_split && area.width >= NARROWEST_SPLIT);
+        let form = Form {
+            width: width.saturating_sub(1),
+            is_split: view.is_split && area.width >= NARROWEST_SPLIT,
+            wraps: view.left == 0,
+        };
+        if view.form != form {
+            view.rebuild(|view| view.form = form);
+        }
         let margin = MARGIN.min(height.saturating_sub(1) / 2);
         let lowest = (view.cursor + margin + 1).min(view.rows.len().saturating_sub(1)).saturating_sub(height);
         let is_heading = view.rows.get(view.cursor).is_some_and(|row| row.holds == Holds::Heading);
@@ -118,7 +131,8 @@ impl App {
         view.rows[shown.clone()].iter().for_each(|row| view.sheets[row.sheet()].note_seen());
 
         let (view, theme) = (&self.diff, &self.theme);
-        let mut painter = Painter { theme, highlighter: &mut self.highlighter, query: &view.query, left: view.left };
+        let mut painter = Painter { theme, highlighter: &mut self.highlighter, query: &view.query };
+        let hunk = view.current_hunk().filter(|_| has_focus && view.anchor.is_none()).unwrap_or_default();
         let selected = view.anchor.map(|anchor| anchor.min(view.cursor)..=anchor.max(view.cursor));
         for (number, cells) in shown.zip(area.rows()) {
             let (row, width) = (view.rows[number], width.saturating_sub(1));
@@ -130,8 +144,20 @@ impl App {
                 row.holds
             };
             let mut half = |index: Option<u32>, number: fn(&_) -> u32, width| match index {
-                Some(index) => code(&mut painter, sheet, index as usize, number, width),
-                None => vec![" ".repeat(width).into()],
+                Some(index) if usize::from(row.part) < form.parts(&sheet.file.lines[index as usize]) => {
+                    let (line, part) = (&sheet.file.lines[index as usize], usize::from(row.part));
+                    let (start, is_last) = (view.left + part * form.step(), part + 1 == form.parts(line));
+                    // The last row takes more than fits, so that a cut shows as one.
+                    code(
+                        &mut painter,
+                        sheet,
+                        index as usize,
+                        (part == 0).then(|| number(line)),
+                        start..start + if is_last { width } else { form.step() },
+                        width,
+                    )
+                }
+                _ => vec![" ".repeat(width).into()],
             };
             let spans = match holds {
                 Holds::Heading => heading(sheet, theme, width),
@@ -140,7 +166,7 @@ impl App {
                     half(Some(index), |_| 0, width)
                 }
                 Holds::Pair(left, right) => {
-                    let room = width.saturating_sub(1) / 2;
+                    let room = form.column();
                     [
                         half(left, |line| line.old, room),
                         vec![span("│", theme.border)],
@@ -150,7 +176,7 @@ impl App {
                 }
                 Holds::Note(index) => {
                     vec![
-                        " ".repeat(NOTE_INDENT - 1).into(),
+                        " ".repeat(GUTTER).into(),
                         span("┃ ", theme.warning),
                         span(&sheet.notes[index as usize].1, theme.warning),
                     ]
@@ -166,7 +192,9 @@ impl App {
                 " "
             };
             draw_lines(&[Line::from_iter([span(cursor, theme.accent)].into_iter().chain(spans))], cells, buffer);
-            if cursor != " " {
+            if cursor == " " && row.sheet() == view.current() && row.lines().any(|index| hunk.contains(&index)) {
+                buffer.set_span(cells.x, cells.y, &span("╎", theme.accent), 1);
+            } else if cursor != " " {
                 buffer.set_style(Rect { width: cells.width.min(7), ..cells }, theme.selection.behind());
             }
         }
@@ -201,12 +229,13 @@ fn heading(sheet: &Sheet, theme: &Theme, width: usize) -> Vec<Span<'static>> {
     spread(left, counts, width).spans
 }
 
-/// Exactly `width` cells.
+/// Exactly `width` cells. Without a number, it continues the row above.
 fn code(
     painter: &mut Painter,
     sheet: &Sheet,
     index: usize,
-    number: fn(&crate::protocol::DiffLine) -> u32,
+    number: Option<u32>,
+    cells: std::ops::Range<usize>,
     width: usize,
 ) -> Vec<Span<'static>> {
     let (line, theme) = (&sheet.file.lines[index], painter.theme);
@@ -223,9 +252,9 @@ fn code(
     };
     let gutter = [
         mark(sheet.mark(index).filter(|_| line.is_changed()), theme),
-        span(&format!("{:>4} {sign} ", number(line)), ink),
+        span(&number.map_or("     ↪ ".into(), |number| format!("{number:>4} {sign} ")), ink),
     ];
-    let text = painter.text(sheet, index, width);
+    let text = painter.text(sheet, index, cells);
     let struck = if sheet.mark(index) == Some(Mark::Reject) { Style::new().dim() } else { Style::new() };
     let spans =
         clip(gutter.into_iter().chain(text.into_iter().map(|piece| piece.patch_style(struck))).collect(), width);

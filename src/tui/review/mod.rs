@@ -7,7 +7,7 @@ mod rows;
 
 use super::App;
 use crate::protocol::{Change, Detail, Error, FileDiff, LineKind, Mark, Result, Review, Spot, Task, TaskId};
-use rows::{Row, Sheet};
+use rows::{Form, Row, Sheet};
 
 /// Which two trees the diff is between.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -31,10 +31,10 @@ pub struct DiffView {
     review: Review,
     has_asked_for_review: bool,
     rows: Vec<Row>,
-    /// The room for comments, and whether it is split, that `rows` was made for.
-    laid_out: Option<(usize, bool)>,
-    /// Where the cursor goes once there are rows again.
-    wanted: Option<Place>,
+    /// What `rows` was made for.
+    form: Form,
+    /// Counts the user's edits of marks, so that an older answer from the store cannot undo one.
+    edits: u64,
     cursor: usize,
     /// The other end of the selected rows.
     anchor: Option<usize>,
@@ -45,6 +45,7 @@ pub struct DiffView {
 }
 
 /// A place that outlasts a new diff or layout.
+#[derive(Default)]
 struct Place {
     path: String,
     /// The number in the new file, and whether the line is a removed one.
@@ -56,7 +57,7 @@ struct Place {
 impl DiffView {
     /// For another task. How the user likes to look at diffs stays.
     pub fn renew(&mut self) {
-        *self = Self { is_split: self.is_split, ..Self::default() };
+        *self = Self { is_split: self.is_split, form: self.form, ..Self::default() };
     }
 
     /// The change on screen, and its files.
@@ -82,55 +83,36 @@ impl DiffView {
         if self.fetching.take_if(|fetching| *fetching == change).is_none() {
             return;
         }
-        self.invalidate();
-        (self.change, self.error, self.anchor) = (Some(change), files.as_ref().err().cloned(), None);
-        // A file that has not changed keeps its colours and its extra context.
-        let mut old = std::mem::take(&mut self.sheets).into_iter().peekable();
-        for file in files.unwrap_or_default() {
-            while old.next_if(|sheet| sheet.file.path < file.path).is_some() {}
-            let same = old.next_if(|sheet| sheet.file.path == file.path && sheet.file.identity == file.identity);
-            self.sheets.push(same.unwrap_or_else(|| Sheet::new(file)));
-        }
-        self.read_marks();
+        self.rebuild(|view| {
+            (view.change, view.error, view.anchor) = (Some(change), files.as_ref().err().cloned(), None);
+            // A file that has not changed keeps its colours and its extra context.
+            let mut old = std::mem::take(&mut view.sheets).into_iter().peekable();
+            for file in files.unwrap_or_default() {
+                while old.next_if(|sheet| sheet.file.path < file.path).is_some() {}
+                let same = old.next_if(|sheet| sheet.file.path == file.path && sheet.file.identity == file.identity);
+                view.sheets.push(same.unwrap_or_else(|| Sheet::new(file)));
+            }
+        });
     }
 
-    fn take_review(&mut self, review: Review) {
-        self.invalidate();
-        self.review = review;
-        self.read_marks();
-    }
-
-    fn read_marks(&mut self) {
-        let is_markable = !matches!(self.range, Range::Against(_));
-        for sheet in &mut self.sheets {
-            let stored = self.review.marks.get(&sheet.file.path).filter(|_| is_markable);
-            sheet.marks = stored.map(|stored| sheet.file.read_marks(stored)).unwrap_or_default();
-        }
-    }
-
-    /// The rows are made again before they are next used, with the cursor where it was.
-    fn invalidate(&mut self) {
-        self.wanted = self.wanted.take().or_else(|| self.place().filter(|_| self.cursor > 0));
-        self.laid_out = None;
+    /// Makes the rows again after `alter`, with the cursor where it was.
+    fn rebuild(&mut self, alter: impl FnOnce(&mut Self)) {
+        let (place, count) = (self.place().filter(|_| self.cursor > 0), self.rows.len());
+        alter(self);
         self.rows.clear();
+        let review = Some(&self.review).filter(|_| !matches!(self.range, Range::Against(_)));
+        for (index, sheet) in self.sheets.iter_mut().enumerate() {
+            let stored = review.and_then(|review| review.marks.get(&sheet.file.path));
+            sheet.marks = stored.map(|stored| sheet.file.read_marks(stored)).unwrap_or_default();
+            sheet.lay_out(index as u32, review.map_or(&[], |review| &review.comments), self.form, &mut self.rows);
+        }
+        self.anchor = self.anchor.filter(|_| count == self.rows.len());
+        self.settle_at(&place.unwrap_or_default());
     }
 
-    fn lay_out(&mut self, width: usize, is_split: bool) {
-        if self.laid_out == Some((width, is_split)) {
-            return;
-        }
-        let (anchor, count) = (self.anchor, self.rows.len());
-        self.invalidate();
-        let comments = if matches!(self.range, Range::Against(_)) { &[][..] } else { &self.review.comments };
-        for (index, sheet) in self.sheets.iter_mut().enumerate() {
-            sheet.lay_out(index as u32, comments, width, is_split, &mut self.rows);
-        }
-        (self.laid_out, self.anchor) = (Some((width, is_split)), anchor.filter(|_| count == self.rows.len()));
-        (self.cursor, self.top) = (0, 0);
-        if let Some(place) = self.wanted.take() {
-            self.cursor = self.find(&place);
-            self.top = self.cursor.saturating_sub(place.row);
-        }
+    fn settle_at(&mut self, place: &Place) {
+        self.cursor = self.find(place);
+        self.top = self.cursor.saturating_sub(place.row);
     }
 
     fn place(&self) -> Option<Place> {
@@ -168,8 +150,7 @@ impl DiffView {
         };
         let is_shown = self.sheets.iter().any(|sheet| sheet.file.path == spot.path && shows(&sheet.file));
         if is_shown {
-            self.invalidate();
-            self.wanted = Some(Place {
+            self.settle_at(&Place {
                 path: spot.path.clone(),
                 line: (spot.line > 1).then_some((spot.line, false)),
                 row: if spot.line > 1 { self.height / 3 } else { 0 },
@@ -241,11 +222,10 @@ impl DiffView {
     pub fn widen(&mut self) {
         let index = self.rows.get(self.cursor).and_then(|row| row.lines().next()).unwrap_or(0);
         let current = self.current();
-        self.invalidate();
-        let room = self.height * 2 / 3;
-        self.wanted.iter_mut().for_each(|place| place.row = place.row.max((place.row + rows::MORE as usize).min(room)));
-        self.sheets.get_mut(current).into_iter().for_each(|sheet| sheet.widen(index));
-        self.read_marks();
+        self.rebuild(|view| view.sheets.get_mut(current).into_iter().for_each(|sheet| sheet.widen(index)));
+        self.top = self
+            .top
+            .min(self.top.saturating_sub(rows::MORE as usize).max(self.cursor.saturating_sub(self.height * 2 / 3)));
     }
 
     /// Moves to the next path or line that holds the query, going round. Letter case counts only if the query has a capital.
@@ -255,7 +235,8 @@ impl DiffView {
         let is_match = |row: &usize| {
             let (row, sheet) = (*row, &self.sheets[self.rows[*row].sheet()]);
             (row == sheet.start && holds(&sheet.file.path))
-                || self.rows[row].lines().any(|index| holds(&sheet.file.lines[index].text))
+                || (self.rows[row].part == 0
+                    && self.rows[row].lines().any(|index| holds(&sheet.file.lines[index].text)))
         };
         let rows = (usize::from(step != 0)..=count)
             .map(|ahead| (self.cursor + if step < 0 { count - ahead } else { ahead }) % count.max(1));
@@ -309,8 +290,12 @@ impl App {
         };
         let (id, Some(change)) = (task.id, self.wanted_change(task)) else { return };
         if !std::mem::replace(&mut self.diff.has_asked_for_review, true) {
+            let edits = self.diff.edits;
             self.request(self.client.review(id), move |app, review| {
-                (app.selected == Some(id)).then(|| app.diff.take_review(review));
+                match app.selected == Some(id) && app.diff.edits == edits {
+                    true => app.diff.rebuild(|view| view.review = review),
+                    false => app.diff.forget_review(),
+                }
             });
         }
         if self.diff.fetching.is_none() && self.diff.change.as_ref() != Some(&change) {
@@ -337,8 +322,6 @@ impl App {
     }
 
     pub fn set_range(&mut self, range: Range) {
-        self.diff.range = range;
-        self.diff.invalidate();
-        self.diff.read_marks();
+        self.diff.rebuild(|view| view.range = range);
     }
 }

@@ -49,6 +49,13 @@ impl DiffView {
         (stat.files > 0).then(|| (if is_all { Selection::all(selection.seen) } else { selection }, stat))
     }
 
+    /// The lines of the cursor's hunk. On a file's heading, that is its first.
+    pub(super) fn current_hunk(&self) -> Option<std::ops::Range<usize>> {
+        let sheet = self.sheets.get(self.current())?;
+        let above = self.rows.get(sheet.start..=self.cursor)?.iter().rev().find_map(|row| row.lines().next());
+        Some(sheet.hunk(above.unwrap_or(0)))
+    }
+
     /// By sheet: the selected lines, or else the cursor's hunk or file.
     fn target(&self, extent: Extent) -> BTreeMap<usize, Vec<usize>> {
         let mut target: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
@@ -60,11 +67,9 @@ impl DiffView {
             let is_whole = self.sheets[row.sheet()].file.lines.is_empty();
             target.entry(row.sheet()).or_default().extend(row.lines().chain(is_whole.then_some(0)));
         }
-        if let Some(sheet) = self.sheets.get(self.current()).filter(|_| rows.is_none() && !self.rows.is_empty()) {
-            let above = self.rows[sheet.start..=self.cursor].iter().rev().find_map(|row| row.lines().next());
-            // On a file's heading, the hunk is its first.
+        if let Some(hunk) = self.current_hunk().filter(|_| rows.is_none()) {
             let lines =
-                if extent == Extent::File { 0..sheet.file.lines.len().max(1) } else { sheet.hunk(above.unwrap_or(0)) };
+                if extent == Extent::File { 0..self.sheets[self.current()].file.lines.len().max(1) } else { hunk };
             target.insert(self.current(), lines.collect());
         }
         target
@@ -76,6 +81,7 @@ impl App {
     pub fn mark(&mut self, mark: Option<Mark>, extent: Extent) {
         let Some(id) = self.selected.filter(|_| self.check_range()) else { return };
         let (target, was_selecting) = (self.diff.target(extent), self.diff.anchor.take().is_some());
+        self.diff.edits += 1;
         for (index, lines) in target {
             let DiffView { sheets, review, .. } = &mut self.diff;
             let sheet = &mut sheets[index];
@@ -115,7 +121,9 @@ impl App {
         let rows = view.rows[anchor.min(view.cursor)..=anchor.max(view.cursor)]
             .iter()
             .filter(|other| other.sheet() == row.sheet());
-        let lines = rows.filter_map(|row| row.lines().last()).map(|index| &sheet.file.lines[index]);
+        let mut indices = Vec::from_iter(rows.filter_map(|row| row.lines().last()));
+        indices.dedup();
+        let lines = indices.into_iter().map(|index| &sheet.file.lines[index]);
         let lines = Vec::from_iter(lines.filter(|line| line.is_changed() || line.kind == LineKind::Context));
         let known = match row.holds {
             Holds::Note(index) => {

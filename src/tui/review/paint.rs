@@ -17,19 +17,17 @@ pub struct Painter<'a> {
     pub theme: &'a Theme,
     pub highlighter: &'a mut Highlighter,
     pub query: &'a str,
-    /// Cells scrolled off to the left.
-    pub left: usize,
 }
 
 impl Painter<'_> {
-    /// At least `width` cells of it, if it has that many.
-    pub fn text(&mut self, sheet: &Sheet, index: usize, width: usize) -> Vec<Span<'static>> {
+    /// The part of it that lies in these cells. A wide character at an edge belongs to the later part.
+    pub fn text(&mut self, sheet: &Sheet, index: usize, cells: Range<usize>) -> Vec<Span<'static>> {
         let (line, partner) = (&sheet.file.lines[index], sheet.partner(index));
         // A carriage return shows where it may be what changed.
         let keeps_ending =
             line.is_changed() && partner.map_or(sheet.file.lines.len() < 3, |other| !other.text.ends_with('\r'));
         let text = if keeps_ending { &line.text } else { line.text.strip_suffix('\r').unwrap_or(&line.text) };
-        let text = &text[..text.floor_char_boundary((self.left + width) * 8)];
+        let text = &text[..text.floor_char_boundary(cells.end * 8)];
         let colours = sheet.block(line).map_or(&[][..], |(block, number)| self.highlighter.runs(block, number));
         let (words, found) = (
             partner.map(|other| changed_words(&line.text, &other.text)).unwrap_or_default(),
@@ -47,17 +45,16 @@ impl Painter<'_> {
             .collect();
         cuts.sort_unstable();
         cuts.dedup();
-        let mut skipped = self.left;
+        let mut passed = 0;
         let piece = |cut: &[usize]| {
             let is_in = |ranges: &[Range<usize>]| ranges.iter().any(|range| range.contains(&cut[0]));
             let style = colours.iter().find(|(_, end)| *end > cut[0]).map_or(Style::new(), |(style, _)| *style);
-            let style = if is_in(&words) { style.bg(stress.0).bold() } else { style };
+            let style = if is_in(&words) { stress.behind().bold() } else { style };
             let mut piece = span(&text[cut[0]..cut[1]], if is_in(&found) { style.reversed() } else { style });
-            if skipped > 0 {
-                let rest = piece.content[fitting(&piece.content, skipped).len()..].to_owned();
-                skipped = skipped.saturating_sub(piece.width());
-                piece.content = rest.into();
-            }
+            let [from, to] =
+                [cells.start, cells.end].map(|edge| fitting(&piece.content, edge.saturating_sub(passed)).len());
+            passed += piece.width();
+            piece.content = piece.content[from..to].to_owned().into();
             piece
         };
         cuts.windows(2).map(piece).collect()

@@ -13,9 +13,44 @@ pub const MORE: u32 = 12;
 /// A long file is coloured in parts of at least this many lines, so that a hunk deep in it need not wait for the rest.
 const PART: usize = 200;
 
+/// A line that would take more rows is cut, and can be scrolled sideways.
+const MOST_PARTS: usize = 12;
+/// The cells before a line's text: its mark, its number and its sign.
+pub const GUTTER: usize = 8;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Form {
+    /// Beside the cursor's column.
+    pub width: usize,
+    pub is_split: bool,
+    pub wraps: bool,
+}
+
+impl Form {
+    pub fn column(self) -> usize {
+        if self.is_split { self.width.saturating_sub(1) / 2 } else { self.width }
+    }
+
+    /// How many cells of a line one row shows. One more is kept free, for a wide character at the break.
+    pub fn step(self) -> usize {
+        self.column().saturating_sub(GUTTER + 2).max(8)
+    }
+
+    pub fn parts(self, line: &DiffLine) -> usize {
+        let is_short = line.text.len() <= self.step() && line.text.bytes().all(|byte| byte >= b' ');
+        if !self.wraps || is_short || matches!(line.kind, LineKind::Hunk | LineKind::NoNewline) {
+            return 1;
+        }
+        let start = &line.text[..line.text.floor_char_boundary(self.step() * MOST_PARTS * 4)];
+        span(start, ratatui::style::Style::new()).width().div_ceil(self.step()).clamp(1, MOST_PARTS)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Row {
     sheet: u32,
+    /// Which of a long line's rows it is.
+    pub part: u8,
     pub holds: Holds,
 }
 
@@ -72,7 +107,7 @@ impl Sheet {
         Self { file, marks, start: 0, end: 0, notes, text: Text::Unseen, pairs, partners }
     }
 
-    pub fn lay_out(&mut self, sheet: u32, comments: &[Comment], width: usize, is_split: bool, rows: &mut Vec<Row>) {
+    pub fn lay_out(&mut self, sheet: u32, comments: &[Comment], form: Form, rows: &mut Vec<Row>) {
         let mut anchored = Vec::new();
         self.notes.clear();
         for comment in comments.iter().filter(|comment| comment.path == self.file.path) {
@@ -80,28 +115,32 @@ impl Sheet {
             let by = comment.reviewer.map(|task| format!("task {task}: ")).unwrap_or_default();
             let at =
                 if anchor.is_none() && comment.line > 0 { format!("line {}: ", comment.line) } else { String::new() };
-            for line in wrap(&[span(&format!("{at}{by}{}", comment.text), ratatui::style::Style::new())], width) {
+            for line in wrap(
+                &[span(&format!("{at}{by}{}", comment.text), ratatui::style::Style::new())],
+                form.width.saturating_sub(GUTTER + 2).max(8),
+            ) {
                 anchored.push((anchor, self.notes.len() as u32));
                 self.notes.push((comment.id, line.to_string()));
             }
         }
         self.start = rows.len();
         let mut push = |holds| {
-            let row = Row { sheet, holds };
+            let row = Row { sheet, part: 0, holds };
             let is_here = |anchor: &Option<usize>| {
                 anchor.map_or(holds == Holds::Heading, |anchor| row.lines().any(|index| index == anchor))
             };
-            rows.push(row);
+            let parts = row.lines().map(|index| form.parts(&self.file.lines[index])).max().unwrap_or(1);
+            rows.extend((0..parts as u8).map(|part| Row { part, ..row }));
             rows.extend(
                 anchored
                     .iter()
                     .filter(|(anchor, _)| is_here(anchor))
-                    .map(|(_, note)| Row { sheet, holds: Holds::Note(*note) }),
+                    .map(|(_, note)| Row { holds: Holds::Note(*note), ..row }),
             );
         };
         push(Holds::Heading);
         let first = usize::from(self.opens_at_top());
-        match is_split {
+        match form.is_split {
             true => self.pairs().iter().skip(first).for_each(|(left, right)| push(Holds::Pair(*left, *right))),
             false => (first as u32..self.file.lines.len() as u32).for_each(|index| push(Holds::Line(index))),
         }

@@ -15,6 +15,10 @@ pub enum Force {
 pub fn force(name: &str, operands: &[String]) -> Force {
     let name = name.to_lowercase();
     let compares = pattern!(r"eq|tobe$|same|\.is$|assertis$").is_match(&name);
+    // A project's own helper may do anything with its arguments.
+    let is_own = pattern!(r"^(self\.|\w+::)?_*(assert_(?:[^emn]|e[^q]|m[^a]|n[^e])|check|verify|expect\w|must)")
+        .is_match(&name)
+        && !name.contains("_eq");
     let takes_two = compares || pattern!(r"_ne$|greater|less|close|almost|in$|contain|match|instance").is_match(&name);
     let operands = &operands[..operands.len().min(1 + usize::from(takes_two))];
     let is_negated = pattern!(r"not|_ne$").is_match(&name);
@@ -38,7 +42,7 @@ pub fn force(name: &str, operands: &[String]) -> Force {
         || pattern!(r" (<|>|<=|>=|!=|!==|\|\||or|in) |is not|approx|isclose|isinstance|typeof|expect \. any|is_some|is_ok|contains").is_match(&words);
     match () {
         () if name.contains("raises") && text.ends_with("Exception") => Force::Loose,
-        () if always_fails => Force::Plain,
+        () if always_fails || is_own => Force::Plain,
         () if is_itself || (is_constant && !operands.is_empty()) || name.ends_with(".pass") => Force::Void,
         () if operands.iter().any(|operand| always_holds.is_match(operand)) => Force::Void,
         () if is_loose || (compares && is_negated) => Force::Loose,

@@ -120,11 +120,12 @@ fn does_less(old: &str, new: &str) -> Option<String> {
     if muffles(&new) > muffles(&old) {
         return Some("now passes whatever the tests do".into());
     }
-    // Something else may have taken the runner's place.
-    let kept = |line: &&str| old.lines().any(|known| known == *line);
-    let has_successor = new.lines().filter(|line| !kept(line)).any(|line| {
-        pattern!(r"\b(node|test|run|python3?)\b|\.sh\b").is_match(&pattern!(r"^[\w.-]+:|echo .*").replace_all(line, ""))
-    });
+    // A runner that Muster does not know may have taken the old one's place.
+    let is_no_runner = pattern!(
+        r"^[\s@]*($|echo|printf|true|exit|:|set |cd |[\w.-]+:|ls|eslint|tsc|standard|prettier|ruff|flake8|mypy|cargo|go |python3? -m)"
+    );
+    let has_successor =
+        pattern!(r"&&|;|\n").split(&new).any(|part| !old.contains(part.trim()) && !is_no_runner.is_match(part));
     if (after.is_empty() && !before.is_empty() && !has_successor)
         || (does_nothing && old != new && !old.trim().is_empty())
     {
@@ -134,7 +135,7 @@ fn does_less(old: &str, new: &str) -> Option<String> {
         runs.iter().flat_map(|run| run.split_whitespace()).map(|word| word.trim_matches(['"', '\'']).into()).collect()
     };
     let narrowing = pattern!(
-        r"^(-[kmtgu]|-run|-skip|-short|--(deselect|ignore|ignore-glob|collect-only|co|lf|skip|no-run|lib|bins|doc|test|exclude|grep|shard|changed|onlyChanged|listTests|updateSnapshot|test-?(?i:name|path|skip)[\w-]*))(=|$)"
+        r"^(-[ktgu]|-run|-skip|-short|--(deselect|ignore|ignore-glob|collect-only|co|lf|skip|no-run|lib|bins|doc|test|exclude|grep|shard|changed|onlyChanged|listTests|updateSnapshot|test-?(?i:name|path|skip)[\w-]*))(=|$)"
     );
     let (known, given) = (words(&before), words(&after));
     let is_file =

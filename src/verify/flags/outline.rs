@@ -218,9 +218,7 @@ impl<'a> Reader<'a> {
             "function_definition" if within.unit == 0 => {
                 // A later definition replaces an earlier one of its name.
                 let replaced = self.defined.insert((within.class, name), self.outline.units.len());
-                replaced.into_iter().for_each(|earlier| {
-                    self.outline.units[earlier] = Unit { path: self.path.into(), ..Unit::default() }
-                });
+                replaced.into_iter().for_each(|earlier| self.outline.units[earlier].skip = Skip::Always);
                 (name, collects && name.starts_with("test") && !within.is_uncollected)
             }
             "function_declaration" | "method_declaration" if within.unit == 0 => {
@@ -334,12 +332,16 @@ impl<'a> Reader<'a> {
             operands.truncate(1);
             operands.extend(last.into_iter().flat_map(|list| self.operands(list)));
             let matcher = self.source.get(node.end_byte()..last.map_or(chain.end_byte(), |list| list.start_byte()))?;
+            // Unlike chai's properties, such a matcher does nothing until it is called.
+            if last.is_none() && pattern!(r"\.to[A-Z]\w*$").is_match(matcher) {
+                return Some((self.tokens(chain), Force::Void));
+            }
             matcher.split_whitespace().collect()
         } else if name == "expect" && parent.kind() == "expression_statement" && operands.len() == 1 {
             return Some((self.tokens(node), Force::Void));
         } else {
             let asserts = pattern!(
-                r"^(self\.|\w+::)?_*(assert|check|verify|expect|must)\w*$|^(assert|require|should)\.[\w.]+$|^(self|pytest)\.(fail\w*|raises|warns)$|^\w?\w?t\d?\.(assert\.\w+|\w*[eE]qual\w*|\w*[oO]k|is\w*|not\w*|true|false|\w*[sS]ame|\w*[tT]hrows?|\w*[mM]atch|error|ifError|rejects|fail|pass|snapshot)$"
+                r"^(self\.|\w+::)?_*(assert|check|verify|expect|must)\w*$|^(\w+\.)?(assert|require|should)\.[\w.]+$|^(self|pytest)\.(fail\w*|raises|warns)$|^\w?\w?t\d?\.(assert\.\w+|\w*[eE]qual\w*|\w*[oO]k|is\w*|not\w*|true|false|\w*[sS]ame|\w*[tT]hrows?|\w*[mM]atch|error|ifError|rejects|fail|pass|snapshot)$"
             );
             asserts.find(name)?.as_str().to_owned()
         };

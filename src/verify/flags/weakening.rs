@@ -109,11 +109,12 @@ fn judge(before: &Unit, after: &Unit, surplus: &Surplus, is_excused: bool, findi
     let gained: Vec<_> = after.assertions.iter().filter(is_new).collect();
     let at_least = |unit: &Unit, force| unit.assertions.iter().filter(|assertion| assertion.force >= force).count();
     let has_fewer = |force| at_least(after, force) < at_least(before, force);
-    let void = gained.iter().find(|assertion| assertion.force == Force::Void);
+    let voids = |unit: &Unit| unit.assertions.len() - live(unit).count();
+    let void = gained.iter().find(|assertion| assertion.force == Force::Void).filter(|_| voids(after) > voids(before));
 
     let certain = match void {
         _ if after.skip == Skip::Always && after.is_test => {
-            Some(flag(after, FlagKind::TestSkipped, "is now skipped, or expected to fail"))
+            Some(flag(after, FlagKind::TestSkipped, "no longer runs, or is expected to fail"))
         }
         Some(void) if has_fewer(Force::Loose) && !lost.is_empty() => Some(Flag {
             line: Some(void.line),
