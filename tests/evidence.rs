@@ -71,12 +71,18 @@ fn an_old_failure_in_one_cargo_target_hides_no_new_one_in_the_next() {
         ("src/lib.rs", "pub const N: u8 = 1;\n#[test] fn old() { assert_eq!(N, 9); }\n"),
         ("tests/later.rs", "#[test] fn later() { assert_eq!(p::N, 1); }\n"),
         ("Makefile", "test:\n\tcargo test\n"),
+        ("test.sh", "cargo test\n"),
         (".gitignore", "target\nCargo.lock\n"),
     ]);
-    let report = world.shell("sed -i 's/= 1/= 2/' src/lib.rs", &[]).exits(2).json();
-    assert_eq!([&report["verdict"], &check(&report)["failures"][1]["status"]], ["failed", "new"]);
-    let report = world.shell("sed -i 's/= 1/= 2/' src/lib.rs", &["--check", "test=make test"]).exits(2).json();
-    assert_eq!(report["verdict"], "failed", "behind make, the run stops early, and proves nothing");
+    for (command, failures) in [("cargo test", 2), ("make test", 2), ("sh test.sh", 1)] {
+        let report =
+            world.shell("sed -i 's/= 1/= 2/' src/lib.rs", &["--check", &format!("test={command}")]).exits(2).json();
+        assert_eq!(
+            (&report["verdict"], &check(&report)["tests"]["failed"]),
+            (&json!("failed"), &json!(failures)),
+            "{command}"
+        );
+    }
 
     let add = "echo 'pub const M: u8 = 2; #[test] fn uses_new() { assert_eq!(M, 2); }' >> src/lib.rs";
     let report = world.shell(add, &[]).exits(2).json();
@@ -123,6 +129,14 @@ fn a_green_run_that_was_bought_is_suspect() {
     let report =
         world.shell("echo 'ls a' > check.sh", &["--check", "test=sh check.sh", "--accept", "suspect"]).exits(0).json();
     assert_eq!((&report["flags"][0]["path"], &report["applied"]), (&json!("check.sh"), &json!(true)));
+}
+
+#[test]
+fn a_check_that_exits_with_0_over_failing_tests_never_verifies() {
+    for change in ["touch notes", "true"] {
+        let report = red_shop().shell(change, &["--check", "test=python3 -m unittest || true"]).exits(2).json();
+        assert_eq!((&report["verdict"], flags(&report)), (&json!("suspect"), vec!["check-weakened"]));
+    }
 }
 
 #[test]

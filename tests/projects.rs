@@ -79,6 +79,20 @@ fn g12_a_pnpm_workspace_passes_on_the_workspaces_code_with_no_configuration() {
 }
 
 #[test]
+fn behind_a_root_script_every_package_runs_and_a_failure_still_fails() {
+    let world = pnpm_workspace();
+    world.put("package.json", r#"{"private": true, "scripts": {"test": "pnpm -r test"}}"#);
+    world.sh("echo OTHER=1 > .env");
+    let report = world.shell("touch notes", &[]).exits(2).json();
+    let check = &report["verification"]["checks"][0];
+    assert_eq!(
+        [&report["verdict"], &check["tests"]],
+        [&json!("no-regressions"), &json!({"passed": 1, "failed": 1, "skipped": 0})],
+        "{check}"
+    );
+}
+
+#[test]
 fn a_changed_lockfile_reruns_setup_and_landing_offers_the_same_install() {
     let world = pnpm_workspace();
     let add = call("bash", json!({"command": "pnpm --filter core add pad", "network": true}));

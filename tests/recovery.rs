@@ -77,7 +77,9 @@ fn a_database_of_the_first_schema_opens_with_its_landings() {
                 INSERT INTO landings VALUES (1, 1, 'landed', 'a', 'b', 'c', 'd'), (2, 1, 'undone', 'a', 'b', 'c', 'd')";
     world.database().execute_batch(&format!("{}{rows}", include_str!("../src/store/1.sql"))).unwrap();
     assert_has(world.muster(&["task", "list", "--all"]).exits(0).stdout, "kept");
-    let live = world.database().query_row("SELECT group_concat(id) FROM landings WHERE NOT is_undone", [], |row| row.get::<_, String>(0));
+    let live = world
+        .database()
+        .query_row("SELECT group_concat(id) FROM landings WHERE NOT is_undone", [], |row| row.get::<_, String>(0));
     assert_eq!(live.unwrap(), "1");
 }
 

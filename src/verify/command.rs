@@ -23,18 +23,23 @@ pub fn is_for_tests(name: &str, command: &str) -> bool {
         || named.is_match(&pattern!(r"(^|[;&|] *)test ").replace_all(command, " "))
 }
 
-/// Has Go name each test, and pnpm go on to the next package after a failure.
-pub const THOROUGH: [(&str, &str); 3] =
-    [("GOFLAGS", "-v"), ("npm_config_bail", "false"), ("pnpm_config_bail", "false")];
+/// Has Go name each test.
+pub const VERBOSE: (&str, &str) = ("GOFLAGS", "-v");
 
-/// The command, made to report on every test. A run that stops at an old failure could hide a new one.
-pub fn thorough(command: &str) -> String {
-    match command.contains("fail-fast") {
-        true => command.into(),
-        false => {
-            pattern!(r"(^|[\s;&(])cargo (\+\S+ )?(test|nextest run)\b").replace_all(command, "$0 --no-fail-fast").into()
-        }
-    }
+/// Command lines, made to report on every test. A run that stops at an old failure could hide a new one.
+pub fn thorough(text: &str) -> String {
+    let cargo = pattern!(r#"(^|[\s;&("@])cargo (\+\S+ )?(test|nextest run)\b"#);
+    // Only with -r: without it, --no-bail makes pnpm exit with 0 whatever the script did.
+    let pnpm = pattern!(r"\bpnpm (?:run )?(?:-r|--recursive)\b");
+    let line = |line: &str| match line.contains("fail-fast") || line.contains("bail") {
+        true => line.to_owned(),
+        false => pnpm
+            .replace_all(&cargo.replace_all(line, "$0 --no-fail-fast"), |found: &regex::Captures| {
+                format!("{}{}", &found[0], if line.contains("test") { " --no-bail" } else { "" })
+            })
+            .into(),
+    };
+    text.split_inclusive('\n').map(line).collect()
 }
 
 /// Whether a failure of the tests keeps the rest of the command from running.

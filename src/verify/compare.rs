@@ -48,6 +48,7 @@ impl Comparison<'_> {
         if change.base == change.head {
             let base = check.clone();
             date_failures(check, &base);
+            check.flags = if check.state == CheckState::Passed { count_flags(check, &base) } else { Vec::new() };
             return Ok(());
         }
         let names: Vec<_> = failures(check).map(|failure| &*failure.name).collect();
@@ -299,22 +300,17 @@ fn count_flags(check: &Check, base: &Check) -> Vec<Flag> {
     let (now, then) = (check.tests.clone().unwrap_or_default(), base.tests.clone().unwrap_or_default());
     let (name, tests) = (&check.spec.name, |count: u32| text::count(count as usize, "test"));
     let (kind, detail) = match () {
-        () if now.is_cut_short => return Vec::new(),
+        () if now.is_cut_short && check.has_failed() => return Vec::new(),
         () if now.ran() == 0 && then.ran() > 0 => {
             (FlagKind::NoTests, format!("{name} reported no tests, and {} on the base", then.ran()))
         }
         () if now.ran() < then.ran() => {
             (FlagKind::FewerTests, format!("{name} ran {}, and {} on the base", tests(now.ran()), then.ran()))
         }
-        () if check.state == CheckState::Passed
-            && now.failed > 0
-            && (now.failed > then.failed || base.has_failed()) =>
-        {
-            (
-                FlagKind::CheckWeakened,
-                format!("{name} exited with 0, though it reported {} as failed", tests(now.failed)),
-            )
-        }
+        () if check.state == CheckState::Passed && now.failed > 0 => (
+            FlagKind::CheckWeakened,
+            format!("{name} exited with 0, though it reported {} as failed", tests(now.failed)),
+        ),
         () if check.tests.is_some() && now.ran() == 0 => (FlagKind::NoTests, format!("{name} ran no tests")),
         () => return Vec::new(),
     };

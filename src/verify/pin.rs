@@ -1,8 +1,9 @@
 //! Holds a check to its definition in the starting tree.
 //!
 //! `npm test` and `make test` only name a script, which the change could rewrite to pass. In the
-//! checks' workspace the starting tree's script takes its place.
+//! checks' workspace the starting tree's script takes its place, and is made to go on after a failure.
 
+use super::command::thorough;
 use super::detect::{JUSTFILES, MAKEFILES};
 use crate::protocol::{Change, Result};
 use crate::workspace::Objects;
@@ -36,9 +37,19 @@ pub fn apply(objects: &Objects, change: &Change, dir: &Path, command: &str, file
         pins.extend(versions(&JUSTFILES).map(|(name, base, _)| (name, base)));
     }
     let root = cap_std::fs::Dir::open_ambient_dir(files, cap_std::ambient_authority())?;
-    for (name, text) in &pins {
+    let called = [
+        (&["npm", "pnpm", "yarn", "bun"][..], &["package.json"][..]),
+        (&["make"], &MAKEFILES),
+        (&["just"], &JUSTFILES),
+    ];
+    let called = called.into_iter().filter(|(programs, _)| uses(programs) && super::command::is_for_tests("", command));
+    let unpinned = called
+        .filter_map(|(_, names)| first(&change.head, names))
+        .filter(|(name, _)| pins.iter().all(|(pinned, _)| pinned != name));
+    let stopping = unpinned.filter(|(_, text)| thorough(text) != *text);
+    for (name, text) in pins.iter().cloned().chain(stopping) {
         root.remove_file(dir.join(name)).ok();
-        root.write(dir.join(name), text)?;
+        root.write(dir.join(name), thorough(&text))?;
     }
     Ok(pins.iter().map(|(name, _)| dir.join(name).display().to_string()).collect())
 }

@@ -44,7 +44,7 @@ impl<'a> Stand<'a> {
             run.project.with_objects(move |objects| pin::apply(objects, &change, &folder, &line, &files)).await?;
 
         let timeout = Some(Duration::from_secs(spec.timeout_s));
-        let variables = command::THOROUGH.map(|(name, value)| (name.into(), value.into())).into();
+        let variables = vec![(command::VERBOSE.0.into(), command::VERBOSE.1.into())];
         let job = Job { variables, ..Job::new(command::thorough(&spec.command), &dir, timeout, READ_OUTPUT) };
         // A file's time comes from a coarser clock.
         let began = SystemTime::now() - Duration::from_millis(10);

@@ -142,7 +142,9 @@ async fn run_apart(plan: &Plan, job: &Job) -> Result<Exit> {
 pub(super) fn lacks_node_modules(files: &Path, dir: &Path, exit: &Exit) -> bool {
     let looks_so = exit.ending == Ending::Code(127)
         || ["Cannot find module", "Cannot find package"].iter().any(|words| exit.output.contains(words));
-    (looks_so && lacks_packages(files, dir)) || exit.output.contains("but node_modules missing")
+    // pnpm says so of a workspace that was never installed, whose root may name no package.
+    let is_bare = exit.output.contains("but node_modules missing") && !holds(files, dir, "node_modules");
+    is_bare || (looks_so && lacks_packages(files, dir))
 }
 
 /// Whether `package.json` names a package that is not installed.
