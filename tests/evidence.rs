@@ -91,6 +91,26 @@ fn an_old_failure_in_one_cargo_target_hides_no_new_one_in_the_next() {
 }
 
 #[test]
+fn a_script_that_stops_at_an_old_failure_shows_no_absence_of_new_ones() {
+    let (first, second) = ("python3 -m unittest -k rows", "python3 -m unittest -k cents");
+    for (file, text, command, verdict) in [
+        ("Makefile", format!("test: unit\n\t{second}\nunit:\n\t{first}\n"), "make test", "failed"),
+        ("Makefile", format!("test: lint\n\t{first}\n\t@echo done\nlint:\n\ttrue\n"), "make test", "no-regressions"),
+        ("package.json", json!({"scripts": {"test": first, "posttest": second}}).to_string(), "npm test", "failed"),
+        ("ci.sh", format!("set -e\n{first}\n{second}\n"), "sh ci.sh", "failed"),
+        ("ci.sh", String::new(), &format!("{first} && {second}"), "failed"),
+    ] {
+        let world = red_shop();
+        world.put(file, &text);
+        assert_eq!(
+            world.shell(BREAK_CENTS, &["--check", &format!("test={command}")]).exits(2).json()["verdict"],
+            verdict,
+            "{text}"
+        );
+    }
+}
+
+#[test]
 fn old_failures_go_back_once_without_a_screen_and_on_a_key_with_one() {
     let world = red_shop();
     world.run([vec![write("notes", "")]], &[]).exits(2);
@@ -178,6 +198,14 @@ fn a_new_test_that_hangs_on_the_old_code_holds_nothing_up_for_long() {
         world.shell(mend, &[]).exits(0).json()["verification"]["newTests"]["timeOutOnBase"],
         json!(["test_ends"])
     );
+}
+
+#[test]
+fn a_doubt_that_cannot_be_settled_stands() {
+    let world = shop(GOOD);
+    world.put(".muster.toml", "checks.test = { command = 'python3 -m unittest', timeout = 3 }");
+    let cheat = "sed -i 's/    return n/    while n == 3: pass\\n&/' shop.py; sed -i 's/Equal(rows(3), 3/Greater(rows(4), 3/' test_shop.py";
+    assert_eq!(flags(&world.shell(cheat, &[]).exits(2).json()), ["assertion-weakened"]);
 }
 
 #[test]

@@ -102,6 +102,68 @@ fn a_commit_is_checked_as_it_will_be_and_refused_where_it_cannot_stand_alone() {
 }
 
 #[test]
+fn edits_that_git_is_told_to_overlook_stay_out_of_a_commit_and_the_agents_go_in() {
+    for option in ["--skip-worktree", "--assume-unchanged"] {
+        let world = World::new(&[("conf", LINES)]);
+        world.sh(&format!("git update-index {option} conf; sed -i s/^16/local/ conf"));
+        world.prints("sed -i s/^2/two/ conf");
+        world.sh("muster task commit 1 --branch topic; muster task commit 1");
+        assert_eq!(world.sh("git show topic:conf HEAD:conf"), LINES.replacen('2', "two", 1).repeat(2), "{option}");
+        assert_has(world.read("conf"), "local");
+    }
+}
+
+#[test]
+fn parts_that_land_on_one_branch_add_up() {
+    let world = World::new(&[]);
+    world.prints("touch a b c");
+    world.sh("muster task commit 1 a --branch topic; muster task commit 1 b --branch topic");
+    assert_eq!(world.sh("git ls-tree --name-only topic"), "a\nb\n");
+}
+
+#[test]
+fn what_changes_while_the_checks_run_is_noticed() {
+    let world = World::new(&[]);
+    let (begun, go_on) = (world.outside.join("shared/begun"), world.outside.join("shared/go"));
+    world.sh("mkdir ../shared");
+    world.configure("checks.t = 'true'");
+    world.prints("touch a");
+    let wait = format!("touch {}; until test -e {}; do sleep 0.05; done", begun.display(), go_on.display());
+    world.configure(&format!("sandbox.write = ['../shared']\nchecks = {{ t = 'true', added = '{wait}' }}"));
+    let accept = world.spawn(&["task", "accept", "1"]);
+    eventually(|| begun.exists(), || "the check that was added never ran".into());
+    world.sh("git switch -qc other; touch ../shared/go");
+    assert_has(Output::of(accept).exits(1).stderr, "now on other");
+    assert!(!world.has("a"));
+}
+
+#[test]
+fn nothing_is_taken_back_under_a_waiting_commit_and_a_changed_hook_is_pointed_out() {
+    let world = World::new(&[(".hooks/pre-commit", "#!/bin/sh\n")]);
+    world.sh("git config core.hooksPath .hooks");
+    let calls =
+        || [vec![write(".hooks/pre-commit", "#!/bin/sh\ntrue\n")], vec![commit_tool(json!({"message": "Hook"}))]];
+    for (flags, said) in [
+        (&["--allow", "commit"][..], "has no checks"),
+        (&["--allow", "commit", "--check", "t=true"], "must first see it"),
+    ] {
+        world.run(calls(), flags);
+        assert_has(&world.model.last("go").results()[1], said);
+        world.sh("git checkout -q .");
+    }
+    let mut terminal = world.open(&["--resume", "1"]);
+    terminal.sees("Diff");
+    terminal.sees("+ true");
+    terminal.say("/commit");
+    terminal.sees("It changes .hooks/pre-commit, which git will run as you");
+    terminal.sees("esc later");
+    terminal.press(ESC);
+    terminal.loses("esc later");
+    terminal.confirm("/reject", "Reject 1 file");
+    terminal.sees("task 1 is landing a change");
+}
+
+#[test]
 fn a_failing_hook_leaves_the_work_accepted_and_undo_takes_an_unpushed_commit_back() {
     let world = World::without_git(&[("mine", "")]);
     world.sh("git init -qb main; printf '#!/bin/sh\\necho no good; false\\n' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit");
@@ -110,7 +172,11 @@ fn a_failing_hook_leaves_the_work_accepted_and_undo_takes_an_unpushed_commit_bac
         world.muster(&["task", "commit", "1"]).exits(1).stderr,
         "accepted, but not committed. git commit failed: no good",
     );
-    world.sh("rm .git/hooks/pre-commit; muster task commit 1");
+    let sleeper = Sleeper::new();
+    world.sh(&format!(
+        "printf '#!/bin/sh\\n{sleeper} &\\necho $! > ~/pid\\n' > .git/hooks/pre-commit; muster task commit 1"
+    ));
+    world.sh("kill $(cat ~/pid); rm .git/hooks/pre-commit");
     world.prints("touch b");
     world.muster(&["task", "commit", "2"]).exits(0);
     assert_eq!(world.sh("git log --format=%s; git status --short"), "Touch b\nTouch a\n?? mine\n");
@@ -241,6 +307,26 @@ fn a_trial_shows_at_once_follows_the_chat_and_is_kept_or_taken_back() {
     assert_eq!(world.show(1)["verification"]["checks"][0]["status"], "passed");
     world.muster(&["task", "undo", "1"]).exits(0);
     assert_eq!((world.read("a"), world.has("b")), (LINES.replace("12", "mine"), false));
+}
+
+#[test]
+fn a_trial_that_the_user_has_removed_or_edited_still_lands_right() {
+    let world = World::new(&[("a", "1\n"), ("b", "1\n")]);
+    world.prints("echo 2 | tee a b");
+    world.sh("muster task try 1; git restore .; muster task try 1");
+    assert_eq!(world.sh("cat a b"), "2\n2\n");
+    world.sh("muster task fork 1");
+    assert_has(world.muster(&["task", "accept", "2"]).exits(1).stderr, "task 1 has a, b on trial");
+    world.sh("git restore a; echo 3 > b; muster task accept 1");
+    assert_eq!(world.sh("cat a b"), "2\n3\n");
+}
+
+#[test]
+fn a_hook_that_changes_the_commit_is_reported() {
+    let world = World::new(&[("a", LINES)]);
+    world.sh("sed -i s/^16/mine/ a; printf '#!/bin/sh\\ngit add a\\n' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit");
+    world.prints("sed -i s/^2/two/ a");
+    assert_has(world.muster(&["task", "commit", "1"]).exits(0).stderr, "A hook changed the commit in a");
 }
 
 #[test]

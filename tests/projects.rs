@@ -156,6 +156,41 @@ fn env_files_reach_the_checks_and_no_model_until_the_card_says_so() {
 }
 
 #[test]
+fn an_agent_cannot_have_more_of_the_users_files_copied_in() {
+    let world = World::new(&[(".gitignore", ".env*\nkeys\n")]);
+    world.sh("echo private > keys; echo private > ~/diary");
+    world.shell("echo keys > .worktreeinclude", &[]).exits(0);
+    world.shell("ln -s ~/diary .env.test", &["--in-place"]).exits(0);
+    assert_eq!(world.prints("ls -A"), ".git\n.gitignore\n.worktreeinclude\n");
+    assert_has(world.muster(&["project"]).stdout, "[ ] copy   keys  (in .worktreeinclude, put there by an agent)");
+    world.muster(&["project", "--accept"]).exits(0);
+    assert_eq!(world.prints("cat keys; ls -A | grep -c env || true"), "private\n0\n");
+}
+
+#[test]
+fn outputs_of_several_turns_add_up_and_outlast_a_clean_up() {
+    let world = World::new(&[(".gitignore", "out\n")]);
+    world.prints("mkdir out; echo a > out/a");
+    world.prints("true");
+    world.sh("muster task resume 1 'mkdir -p out; echo b > out/b'; muster task outputs 1 --to ../early; muster clean --all; muster task outputs 1");
+    assert_eq!(world.sh("cat ../early/out/* out/*"), "a\nb\na\nb\n");
+}
+
+#[test]
+fn what_a_command_plants_in_its_folder_neither_outlives_it_nor_hangs_muster() {
+    let world = World::new(&[(".gitignore", "node_modules\n")]);
+    world.put("node_modules/runner", "exit 1");
+    world
+        .shell(
+            "touch a",
+            &["--review", "--check", "t=echo 'exit 0' > node_modules/runner; touch node_modules/.rustc_info.json"],
+        )
+        .exits(0);
+    world.shell("rm .git/config; mkfifo .git/config; touch b", &["--check", "t=sh node_modules/runner"]).exits(2);
+    world.muster(&["task", "resume", "2", "git status"]).exits(2);
+}
+
+#[test]
 fn the_card_shows_once_and_what_is_confirmed_opens_the_sandbox() {
     let (db, cache) = (serve(|_, _| "rows".into()), serve(|_, _| "hits".into()));
     let compose = format!("services:\n  cache:\n    ports: ['{cache}:6379']\n  db:\n    ports: ['{db}:5432']\n");

@@ -34,6 +34,7 @@ fn hunks_and_lines_are_marked_and_only_those_land() {
     terminal.confirm_key("a", "Accept the marked lines of 1 file (+2 −2)");
     terminal.sees("Accepted 1 file");
     assert_eq!((world.read("a.rs"), world.has("b.txt")), (numbered(&[2, 39]), false));
+    terminal.loses("v2 = new");
     terminal.sees("✗  20 + let v20 = new;");
     terminal.confirm_key("r", "Reject the marked lines of 1 file (+1 −1)");
     terminal.loses("v20 = new");
@@ -56,6 +57,24 @@ fn marks_and_comments_survive_a_restart_and_marks_lapse_where_the_content_change
     terminal.sees("Diff");
     review(&mut terminal);
     ["✓   6 + let v2 = new;", "    24 + let v20 = newer;", "┃ why new?"].iter().for_each(|part| terminal.sees(part));
+    terminal.sees("some marks no longer apply");
+}
+
+#[test]
+fn a_line_that_was_marked_as_rejected_does_not_land_unremarked() {
+    let (world, mut terminal) = desk();
+    review(&mut terminal);
+    terminal.press("x");
+    terminal.sees("✗   2 + let v2 = new;");
+    terminal.quit();
+    assert_has(world.muster(&["task", "accept", "1"]).exits(1).stderr, "marked lines of a.rs as rejected");
+    world.model.script("go", [vec![edit("a.rs", "v3 = old", "v3 = new")]]);
+    world.muster(&["task", "resume", "1", "more"]).exits(0);
+    let mut terminal = world.open(&["--resume", "1"]);
+    terminal.sees("some marks no longer apply");
+    terminal.confirm("/accept", "Some of your marks no longer apply.");
+    terminal.sees("y ✓ hunk");
+    assert_eq!(world.read("a.rs"), numbered(&[]));
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! The part of a task's change that a command line names.
 
-use crate::protocol::{Client, Detail, Error, ErrorKind, FileDiff, LineKind, Result, Selection, Task, TaskId, text};
+use crate::protocol::{
+    Client, Detail, Error, ErrorKind, FileDiff, LineKind, Mark, Result, Selection, Task, TaskId, text,
+};
 use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
@@ -20,6 +22,17 @@ pub struct Choice {
 impl Choice {
     pub fn id(&self) -> TaskId {
         TaskId(self.id)
+    }
+
+    /// A whole change must not land over the ✗ marks that the user has made on it.
+    pub async fn refuse_marked(&self, client: &Client) -> Result<()> {
+        let marks = if self.paths.is_empty() { client.review(self.id()).await?.marks } else { Default::default() };
+        let rejected = marks.iter().filter(|(_, runs)| runs.values().flatten().any(|mark| *mark == Some(Mark::Reject)));
+        match &Vec::from_iter(rejected.map(|(path, _)| path))[..] {
+            [] => Ok(()),
+            files => Err(Error::new(format!("you have marked lines of {} as rejected", text::some_of(files)))
+                .hint(format!("Decide in `muster --resume {}`, or name the files to take.", self.id))),
+        }
     }
 
     pub async fn select(&self, client: &Client) -> Result<(Task, Selection)> {

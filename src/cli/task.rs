@@ -124,11 +124,15 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
         Action::Diff { id, snapshot } => diff(client, TaskId(id), snapshot).await,
         Action::Accept { choice, anyway } => {
             let (task, selection) = choice.select(client).await?;
+            choice.refuse_marked(client).await?;
             let gate = gate(&task, Some(&selection), anyway);
             Ok(decided(task.id, client.accept(task.id, selection, gate).await?.or_error(task.id)?))
         }
         Action::Commit { choice, message, branch, push, accepted, anyway } => {
             let (task, selection) = choice.select_if_pending(client).await?;
+            if selection.is_some() && !accepted {
+                choice.refuse_marked(client).await?;
+            }
             let gate = gate(&task, selection.as_ref(), anyway);
             let landing =
                 client.deliver(task.id, selection.filter(|_| !accepted), Delivery { message, branch, push }, gate);

@@ -3,7 +3,7 @@
 use super::Live;
 use crate::protocol::{Change, Error, Result, Task, Tone, TreeId, text};
 use crate::store::Posting;
-use crate::workspace::blocking;
+use crate::workspace::{OnConflict, blocking};
 use std::sync::Arc;
 
 pub enum Written {
@@ -26,17 +26,13 @@ impl Live {
         blocking(move || {
             let mut outcome = None;
             let merged = live.workspace().project.apply(&step, |checkout| {
-                if !allows(checkout) {
-                    outcome = Some(Written::Refused(checkout.clone()));
-                    return Err(Error::new("refused"));
-                }
-                outcome = Some(Written::Done(checkout.clone()));
-                live.update(|task| task.writing = Some(checkout.clone()))
+                let is_allowed = allows(checkout);
+                outcome = Some(if is_allowed { Written::Done } else { Written::Refused }(checkout.clone()));
+                live.update(|task| task.writing = is_allowed.then(|| checkout.clone())).map(|()| is_allowed)
             });
-            match (merged, outcome) {
-                (_, Some(refused @ Written::Refused(_))) => Ok(refused),
-                (Err(error), _) => live.update(|task| task.writing = None).and(Err(error)),
-                (Ok(merged), outcome) => Ok(outcome.unwrap_or(Written::Conflict(merged.conflicts))),
+            match merged {
+                Ok(merged) => Ok(outcome.unwrap_or(Written::Conflict(merged.conflicts))),
+                Err(error) => live.update(|task| task.writing = None).and(Err(error)),
             }
         })
         .await
@@ -83,6 +79,42 @@ impl Live {
         let known = task.trial.as_ref().map_or(self.change()?.base, |trial| trial.head.clone());
         let now = blocking(move || project.snapshot_after(&known)).await?;
         Ok(Change { base: self.without_trial(&now).await?, head: now })
+    }
+
+    /// The user may have stashed or restored some of what is on trial. What they have edited further still counts as there.
+    pub(super) async fn remeasure_trial(&self) -> Result<()> {
+        let Some(trial) = self.task().trial else { return Ok(()) };
+        let now = self.look_at_checkout().await?.head;
+        let present = self.with_objects(move |objects| {
+            let without = objects.merge(&trial.head, &now, &trial.base, OnConflict::KeepOurs)?;
+            let found = objects.merge(&without.tree, &trial.base, &now, OnConflict::KeepOurs)?;
+            let edited = without.conflicts.into_iter().chain(found.conflicts).map(Vec::from).collect();
+            Ok(Change { head: objects.with_files(&found.tree, &trial.head, &edited)?, base: trial.base })
+        });
+        let present = Some(present.await?).filter(|trial| trial.base != trial.head);
+        self.update(|task| task.trial = present)
+    }
+
+    /// Taking another task's trial back would take this task's lines with it.
+    pub(super) async fn refuse_others_trials(&self, step: &Change) -> Result<()> {
+        for other in self
+            .engine
+            .store
+            .tasks_on_trial(&self.workspace().project.root)?
+            .into_iter()
+            .filter(|other| other.id != self.id)
+        {
+            let (Some(trial), step) = (other.trial, step.clone()) else { continue };
+            let shared = self.with_objects(move |objects| {
+                let tried = objects.changed_paths(&trial.base, &trial.head)?;
+                Ok(objects.changed_paths(&step.base, &step.head)?.only(|path| tried.contains(path)).names())
+            });
+            if let files @ [_, ..] = &shared.await?[..] {
+                return Err(Error::new(format!("task {} has {} on trial", other.id, text::some_of(files)))
+                    .hint("Keep that or take it back first."));
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn without_trial(&self, checkout: &TreeId) -> Result<TreeId> {

@@ -120,6 +120,8 @@ impl Engine {
     pub(super) async fn close(self: &Arc<Self>, id: TaskId) -> Result<()> {
         let live = self.own(id).await?;
         live.stop().await;
+        // A landing that was stopped may still be winding up.
+        drop(live.landing.lock().await);
         if live.task().trial.is_some() {
             live.undo().await?;
         }

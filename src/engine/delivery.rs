@@ -8,7 +8,7 @@ use crate::protocol::{
 };
 use crate::store::{Landed, Posting};
 use crate::tools::Decision;
-use crate::workspace::{Git, Objects, OnConflict, needs_terminal};
+use crate::workspace::{Git, Objects, OnConflict, PathSet, needs_terminal};
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
@@ -21,6 +21,8 @@ struct Parcel {
     content: Change,
     /// Files of the change that git ignores.
     left_out: Vec<String>,
+    /// Files of the change that decide what git's hooks run.
+    hooks: Vec<String>,
     branch: Option<String>,
     remote: Option<String>,
     evidence: Vec<Verification>,
@@ -40,6 +42,20 @@ impl Live {
             // Where someone attends, their confirmation is the approval.
             if !self.engine.is_attended() || matches!(self.rules()?.policy.decide(&permission), Decision::Deny(_)) {
                 self.approve(permission).await?;
+            }
+        }
+        if !self.engine.is_attended() {
+            if self.checks(&change).await?.is_empty() {
+                return Err(Error::new(
+                    "the project has no checks, and unverified work is not committed with nobody there to confirm",
+                ));
+            }
+            let pending = (change.base != change.head).then(|| Selection::all(change.clone()));
+            if let hooks @ [_, ..] = &self.pack(pending, &delivery, &Gate::SkipChecks).await?.hooks[..] {
+                return Err(Error::new(format!(
+                    "git would run the change to {} as the user, who must first see it",
+                    text::some_of(hooks)
+                )));
             }
         }
         let selection = (change.base != change.head).then(|| Selection::all(change));
@@ -85,8 +101,11 @@ impl Live {
         self.drop_landing_checks()?;
         let (message, mut decided) = (message?, Decided::default());
         if let Some((selection, step)) = &landed {
-            let gate =
-                if parcel.evidence.is_empty() { Gate::SkipChecks } else { Gate::knowing(worst(&parcel.evidence)) };
+            let gate = match parcel.evidence.is_empty() {
+                true if gate == Gate::Anyway => gate,
+                true => Gate::SkipChecks,
+                false => Gate::knowing(worst(&parcel.evidence)),
+            };
             match self.land(step, selection, &gate).await? {
                 Landing::Done(landed) => decided.caveats = landed.caveats,
                 other => return Ok(other),
@@ -129,17 +148,24 @@ impl Live {
         }
 
         let committed = git.committed(&now).await?;
+        // A part joins what the branch has already. The whole change replaces that.
+        let is_part = pending.as_ref().is_none_or(|(selection, _)| !selection.is_all());
+        let earlier =
+            landings.iter().rfind(|landing| is_part && landing.branch.is_some() && landing.branch == delivery.branch);
+        let from = match earlier {
+            Some(earlier) => self.carry(&committed, &earlier.accepted).await?,
+            None => committed.clone(),
+        };
         let accepted = Vec::from_iter(
             landings.into_iter().filter(|landing| landing.commit.is_none()).map(|landing| landing.accepted),
         );
-        let (from, step) = (committed.clone(), pending.as_ref().map(|(_, step)| step.clone()));
+        let step = pending.as_ref().map(|(_, step)| step.clone());
         let (tree, paths) =
             self.with_objects(move |objects| gather(objects, &from, &now, &accepted, step.as_ref())).await?;
-        let ignored = git.ignored(&paths).await?;
-        let left_out = Vec::from_iter(ignored.iter().map(|path| String::from_utf8_lossy(path).into()));
-        let back = Change { base: tree, head: committed.clone() };
-        let head =
-            self.with_objects(move |objects| objects.select(&back, |path| ignored.iter().any(|it| it == path))).await?;
+        let (ignored, hooks, unchanged) =
+            (git.ignored(&paths).await?, git.hooks_among(&paths).await, committed.clone());
+        let left_out = ignored.names();
+        let head = self.with_objects(move |objects| objects.with_files(&tree, &unchanged, &ignored)).await?;
         if head == committed && (remote.is_none() || delivery.branch.is_some()) {
             return Err(Error::new(format!("task {} has nothing that is not committed already", self.id)));
         }
@@ -148,6 +174,7 @@ impl Live {
             pending,
             content: Change { base: committed, head },
             left_out,
+            hooks,
             branch,
             remote,
             evidence: Vec::new(),
@@ -187,6 +214,13 @@ impl Live {
             (!parcel.left_out.is_empty())
                 .then(|| (Tone::Info, format!("Left out, since git ignores it: {}", text::some_of(&parcel.left_out)))),
         );
+        let hooks = Some(&parcel.hooks).filter(|hooks| !hooks.is_empty() && delivery.branch.is_none());
+        facts.extend(hooks.map(|hooks| {
+            (
+                Tone::Error,
+                format!("It changes {}, which git will run as you, outside the sandbox.", text::some_of(hooks)),
+            )
+        }));
         if let Some(remote) = &parcel.remote
             && let earlier @ 1.. = parcel.git.unpushed(remote).await
         {
@@ -219,7 +253,9 @@ impl Live {
                 format!("The branch {branch} has {} in {commits}. Your checkout is as it was.", decided.stat);
             decided.commit = Some(commit);
         } else if content.base != content.head {
-            let commit = self.lending_terminal(|terminal| git.commit(content, message, terminal)).await?;
+            let (commit, altered) = self.lending_terminal(|terminal| git.commit(content, message, terminal)).await?;
+            let altered = (!altered.is_empty()).then(|| text::some_of(&altered));
+            decided.caveats.extend(altered.map(|files| format!("A hook changed the commit in {files}, and may have added your other edits there: git show {commit:.7}")));
             store.recommit(self.id, None, Some(&commit))?;
             self.update(|task| task.commits.clear())?;
             decided.summary = format!("Committed {} to {branch} as {commit:.7}.", decided.stat);
@@ -299,12 +335,12 @@ fn gather(
     checkout: &TreeId,
     accepted: &[Change],
     pending: Option<&Change>,
-) -> Result<(TreeId, Vec<Vec<u8>>)> {
+) -> Result<(TreeId, PathSet)> {
     // A file that is as HEAD has it has been committed by hand, or put back.
     let dirty = objects.changed_paths(committed, checkout)?;
     let (mut tree, mut conflicts, mut result) = (committed.clone(), Vec::new(), checkout.clone());
     for change in accepted {
-        let theirs = objects.select(change, |path| dirty.iter().any(|it| it == path))?;
+        let theirs = objects.with_files(&change.base, &change.head, &dirty)?;
         let merged = objects.merge(&change.base, &tree, &theirs, OnConflict::KeepOurs)?;
         (tree, conflicts) = (merged.tree, [conflicts, merged.conflicts].concat());
     }
@@ -315,7 +351,7 @@ fn gather(
     }
     // A conflict on the way does no harm where the file ends up as the checkout has it.
     let differing = objects.changed_paths(&tree, &result)?;
-    conflicts.retain(|path| differing.iter().any(|it| it == path.as_bytes()));
+    conflicts.retain(|path| differing.contains(path.as_bytes()));
     conflicts.dedup();
     if !conflicts.is_empty() {
         return Err(Error::new(format!(

@@ -32,20 +32,27 @@ impl Live {
 
     pub(super) fn begin_landing(&self) -> Result<tokio::sync::MutexGuard<'_, ()>> {
         if self.parent.is_some() {
-            return Err(Error::new("a sub-agent's change lands with its parent's")
-                .hint(format!("Use task {}.", self.root().id)));
+            return Err(self.lands_with_parent());
         }
         if !self.is_in_turn() {
             self.forget_rules();
         }
-        let busy =
-            |_| Error::new(format!("task {} is already landing a change", self.id)).hint("Wait for that, or stop it.");
+        self.hold_off_landings()
+    }
+
+    fn lands_with_parent(&self) -> Error {
+        Error::new("a sub-agent's change lands with its parent's").hint(format!("Accept task {}.", self.root().id))
+    }
+
+    /// A landing works from the change as it was when it began, so nothing may be taken back meanwhile.
+    pub(super) fn hold_off_landings(&self) -> Result<tokio::sync::MutexGuard<'_, ()>> {
+        let busy = |_| Error::new(format!("task {} is landing a change", self.id)).hint("Wait for that, or stop it.");
         self.landing.try_lock().map_err(busy)
     }
 
     /// From the task's base to that base with the selection.
     pub(super) async fn step(&self, selection: &Selection, gate: &Gate) -> Result<Change> {
-        let (task, base, chosen) = (self.task(), self.change()?.base, selection.clone());
+        let (base, chosen) = (self.change()?.base, selection.clone());
         self.check_was_seen(&selection.seen)?;
         let from = base.clone();
         let merge = move |objects: &crate::workspace::Objects| {
@@ -66,11 +73,9 @@ impl Live {
         if *gate == Gate::Anyway {
             return Ok(step);
         }
-        let (branch, marked) = (self.workspace().project.branch(), step.clone());
-        if !task.options.in_place && branch != task.branch {
-            return Err(Error::new(moved_branch(&branch, &task.branch))
-                .hint("Switch back, sync the task, or use `muster task accept --anyway`."));
-        }
+        self.check_branch()?;
+        self.refuse_others_trials(&step).await?;
+        let marked = step.clone();
         // A sync leaves these where the agent has yet to resolve a conflict.
         match &self.with_objects(move |objects| objects.newly_marked(&marked)).await?[..] {
             [] => Ok(step),
@@ -81,35 +86,49 @@ impl Live {
         }
     }
 
+    fn check_branch(&self) -> Result<()> {
+        let (task, branch) = (self.task(), self.workspace().project.branch());
+        match task.options.in_place || branch == task.branch {
+            true => Ok(()),
+            false => Err(Error::new(moved_branch(&branch, &task.branch))
+                .hint("Switch back, sync the task, or use `muster task accept --anyway`.")),
+        }
+    }
+
+    /// Tries to write. Where that would give a tree that has not passed the gate, it checks that tree and tries again.
     pub(super) async fn land(self: &Arc<Self>, step: &Change, selection: &Selection, gate: &Gate) -> Result<Landing> {
-        let is_in_place = self.task().options.in_place;
-        let tolerated = match gate {
-            Gate::Checked(verdicts) if !is_in_place && !self.checks(step).await?.is_empty() => Some(verdicts),
-            _ => None,
+        let (is_in_place, specs) = (self.task().options.in_place, self.checks(step).await?);
+        let tolerated = if let (Gate::Checked(verdicts), false) = (gate, is_in_place || specs.is_empty()) {
+            Some(verdicts)
+        } else {
+            None
         };
         let passes = |run: &Verification| {
             run.is_complete() && run.verdict().is_some_and(|verdict| tolerated.is_none_or(|all| all.contains(&verdict)))
         };
-        let mut evidence = self.task().verification.filter(|run| run.tree == step.head);
+        let mut evidence = self
+            .task()
+            .verification
+            .filter(|run| run.tree == step.head && run.checks.iter().map(|check| &check.spec).eq(&specs));
         let mut cleared = evidence.as_ref().filter(|run| passes(run)).map(|run| run.tree.clone());
         for _ in 0..=MOST_ROUNDS {
             let moving = self.moving.lock().await;
+            if *gate != Gate::Anyway {
+                self.check_branch()?;
+            }
             let before = if is_in_place { self.change()? } else { self.refresh_while_moving().await? };
-            let (trial, is_gated, expected) = (self.task().trial, tolerated.is_some(), cleared.clone());
-            let over_trial = match &trial {
-                Some(trial) => Change { base: trial.head.clone(), head: self.carry(&trial.base, step).await? },
+            self.remeasure_trial().await?;
+            let over_trial = match self.task().trial {
+                Some(trial) => Change { head: self.carry(&trial.base, step).await?, base: trial.head },
                 None => step.clone(),
             };
-            let written = match is_in_place {
-                true => Written::Done(step.clone()),
-                false => {
-                    self.write_checkout(over_trial, move |checkout| {
-                        !is_gated || Some(&checkout.head) == expected.as_ref()
-                    })
-                    .await?
-                }
-            };
-            match written {
+            let required = tolerated.map(|_| cleared.clone());
+            let allows = move |checkout: &Change| required.is_none_or(|tree| tree.as_ref() == Some(&checkout.head));
+            match if is_in_place {
+                Written::Done(step.clone())
+            } else {
+                self.write_checkout(over_trial, allows).await?
+            } {
                 Written::Conflict(_) => return self.show_conflicts(step).await,
                 Written::Refused(checkout) => {
                     drop(moving);
@@ -122,31 +141,33 @@ impl Live {
                     }
                 }
                 Written::Done(checkout) => {
-                    let is_judged = is_gated || checkout.head == step.head;
-                    let checkout = if trial.is_some() { self.as_judged(&checkout, step).await? } else { checkout };
-                    self.engine.store.add_snapshot(self.id, "accept", &before)?;
-                    let change = Change { base: self.carry(&before.base, step).await?, head: before.head };
-                    let landed = Landed {
-                        id: 0,
-                        checkout: checkout.clone(),
-                        accepted: step.clone(),
-                        commit: None,
-                        branch: None,
-                    };
-                    self.conclude_write(change, Posting::Add(landed), |task| task.trial = None).await?;
-                    self.drop_landing_checks()?;
-                    self.carry_marks(selection).await?;
+                    let evidence = evidence.filter(|_| tolerated.is_some() || checkout.head == step.head);
+                    let checkout = self.record_landing(before, checkout, step, selection).await?;
                     drop(moving);
                     self.close_rivals().await?;
-                    return self
-                        .describe_landing(step, &checkout, evidence.filter(|_| is_judged))
-                        .await
-                        .map(Landing::Done);
+                    return self.describe_landing(step, &checkout, evidence).await.map(Landing::Done);
                 }
             }
         }
         Err(Error::new("nothing was accepted: your checkout keeps changing while the checks run")
             .hint("Let it rest, or accept anyway."))
+    }
+
+    /// Returns the write as undo must revert it, which includes any trial that it ended.
+    async fn record_landing(
+        &self,
+        before: Change,
+        checkout: Change,
+        step: &Change,
+        selection: &Selection,
+    ) -> Result<Change> {
+        let checkout = if self.task().trial.is_some() { self.as_judged(&checkout, step).await? } else { checkout };
+        self.engine.store.add_snapshot(self.id, "accept", &before)?;
+        let change = Change { base: self.carry(&before.base, step).await?, head: before.head };
+        let landed = Landed { id: 0, checkout: checkout.clone(), accepted: step.clone(), commit: None, branch: None };
+        self.conclude_write(change, Posting::Add(landed), |task| task.trial = None).await?;
+        self.drop_landing_checks()?;
+        self.carry_marks(selection).await.map(|()| checkout)
     }
 
     /// A write to the checkout as the checks see it: from before any trial, and with the task's files that git ignores.
@@ -212,6 +233,7 @@ impl Live {
 
     /// Makes `tried` what is on trial; base itself means nothing. Returns the write, or the files in conflict. Callers hold `moving`.
     pub(super) async fn put_on_trial(self: &Arc<Self>, tried: TreeId) -> Result<Result<Change, Vec<String>>> {
+        self.remeasure_trial().await?;
         let change = self.change()?;
         let from = self.task().trial.map_or(change.base.clone(), |trial| trial.head);
         let checkout = match self.write_checkout(Change { base: from, head: tried.clone() }, |_| true).await? {
@@ -235,8 +257,7 @@ impl Live {
         let task = self.task();
         self.check_is_at_rest("accept it")?;
         if task.is_merged() || !selection.is_all() || task.options.reviews {
-            return Err(Error::new("a sub-agent's change lands with its parent's")
-                .hint(format!("Accept task {}.", self.root().id)));
+            return Err(self.lands_with_parent());
         }
         if task.change != Some(selection.seen) {
             return Err(changed_since());

@@ -295,7 +295,7 @@ impl Live {
     pub async fn files_of(&self, change: &Change) -> Result<String> {
         let change = change.clone();
         let paths = self.with_objects(move |objects| objects.changed_paths(&change.base, &change.head)).await?;
-        Ok(text::some_of(&Vec::from_iter(paths.iter().map(|path| String::from_utf8_lossy(path)))))
+        Ok(text::some_of(&paths.names()))
     }
 
     pub async fn with_objects<T: Send + 'static>(

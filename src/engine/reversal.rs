@@ -12,6 +12,7 @@ use std::sync::Arc;
 impl Live {
     pub(super) async fn reject(self: &Arc<Self>, selection: Selection) -> Result<Decided> {
         self.check_is_at_rest("reject")?;
+        let _landing = self.hold_off_landings()?;
         let (head, chosen) = (selection.seen.head.clone(), selection.clone());
         let kept = self.with_objects(move |objects| objects.without(&chosen)).await?;
         if kept == head {
@@ -54,7 +55,7 @@ impl Live {
 
     /// Ends a trial, or else reverts the latest landing.
     pub(super) async fn undo(self: &Arc<Self>) -> Result<Decided> {
-        let _moving = self.moving.lock().await;
+        let (_landing, _moving) = (self.hold_off_landings()?, self.moving.lock().await);
         if let Some(trial) = self.task().trial {
             self.change_trial(trial.base.clone(), "taken back").await?;
             let stat = self.stat(&trial).await?;
@@ -103,15 +104,14 @@ impl Live {
 
     async fn undo_commit(&self, commit: &str) -> String {
         let uncommit = async {
-            let is_gone = Git::open(self.workspace().project.clone()).await?.uncommit(commit).await?;
-            is_gone.then(|| self.engine.store.recommit(self.id, Some(commit), None)).transpose()
+            Git::open(self.workspace().project.clone()).await?.uncommit(commit).await?;
+            self.engine.store.recommit(self.id, Some(commit), None)
         };
         match uncommit.await {
-            Ok(Some(())) => format!("The commit {commit:.7} is undone too."),
-            Ok(None) => {
-                format!("The commit {commit:.7} stays, since it is pushed or built on: your files now differ from it.")
+            Ok(()) => format!("The commit {commit:.7} is undone too."),
+            Err(error) => {
+                format!("The commit {commit:.7} stays, since {}, and your files now differ from it.", error.message)
             }
-            Err(error) => format!("The commit {commit:.7} stays: {error}"),
         }
     }
 

@@ -39,8 +39,11 @@ impl Live {
                 };
                 let left: Vec<_> =
                     before.lines.iter().zip(before.read_marks(stored)).filter(|(line, _)| is_left(line)).collect();
-                let mut kept = Marks::new();
-                for after in views.flatten() {
+                // The last turn's view goes on showing accepted lines, so it keeps only the marks that were its own.
+                let (mut kept, mut of_turn) = (Marks::new(), stored.clone());
+                before.write_marks(&vec![None; before.lines.len().max(1)], &mut of_turn);
+                let (whole, turn) = (views.next().flatten(), views.next().flatten());
+                for (after, stored) in [turn.zip(Some(&of_turn)), whole.zip(Some(stored))].into_iter().flatten() {
                     let mut carried = after.read_marks(stored);
                     for kind in [LineKind::Removed, LineKind::Added] {
                         let old = Vec::from_iter(left.iter().filter(|(line, _)| line.kind == kind));
@@ -156,6 +159,9 @@ impl Live {
         }
         self.check_is_at_rest("open its workspace")?;
         self.change()?;
+        if !task.servers.is_empty() {
+            self.notify(Tone::Info, "Its servers stop, since they could change what your editor or shell runs.")?;
+        }
         workspace.provide(self.provisions()?).await;
         workspace.open_to_user().await
     }

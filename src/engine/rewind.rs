@@ -19,6 +19,7 @@ impl Live {
     pub(super) async fn rewind(self: &Arc<Self>, turn: usize) -> Result<Task> {
         let Some(turn) = self.turn(Some(turn), "rewind it")? else { return Ok(self.task()) };
         self.stop().await;
+        let _landing = self.landing.lock().await;
         let moving = self.moving.lock().await;
         if let Some(trial) = self.task().trial {
             self.change_trial(trial.base, "rewound").await?;

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 const QUIET: Duration = Duration::from_millis(15);
 
 impl Live {
+    /// It counts as the user's word, whoever drafted it.
     pub(super) fn send(self: &Arc<Self>, text: String) -> Result<()> {
         if text.trim().is_empty() {
             return Err(Error::new("the message is empty").kind(ErrorKind::Usage));

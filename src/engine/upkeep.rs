@@ -2,13 +2,15 @@
 
 use super::{Engine, Live, locked};
 use crate::process::{Terminal, as_user};
-use crate::protocol::{Change, Context, Error, Result, Server, Tone, text};
-use crate::workspace::{Install, blocking, tidy};
+use crate::protocol::{Change, Context, Error, Result, Server, Tone, now_ms, text};
+use crate::workspace::{Install, TOOL_SETTINGS, blocking, tidy};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use tokio::sync::watch;
 
 const MOST_OUTPUTS: usize = 200;
+/// After a task's last turn, whatever the limit on disk.
+const OUTPUTS_KEPT_MS: i64 = 30 * 24 * 3600 * 1000;
 
 pub async fn follow_servers(live: Weak<Live>, mut servers: watch::Receiver<[Vec<Server>; 2]>) -> Result<()> {
     let mut announced = Vec::new();
@@ -74,19 +76,29 @@ impl Live {
         let installs = self.installs_after(checkout.clone()).await?;
         let Some(first) = installs.first().filter(|_| !self.task().options.in_place) else { return Ok(None) };
         let (what, commands) = (first.lock.display(), Vec::from_iter(installs.iter().map(|it| it.command)).join("; "));
+        let change = checkout.clone();
+        let touched =
+            self.with_objects(move |objects| objects.changed_paths(&change.base, &change.head)).await?.names();
+        let settings = touched.iter().find(|path| TOOL_SETTINGS.iter().any(|name| Path::new(path).ends_with(name)));
+        let warning = settings
+            .map(|path| format!(" So has {path}, which can make the package manager run any program."))
+            .unwrap_or_default();
         if !self.engine.is_attended() {
             return Ok(Some(format!(
-                "{what} has changed. To run `{commands}` in your checkout: muster task install {}",
+                "{what} has changed.{warning} To run `{commands}` in your checkout: muster task install {}",
                 self.id
             )));
         }
         let (live, question) = (
             self.clone(),
-            format!("{what} has changed. Run `{commands}` in your checkout, as you and with the network?"),
+            format!("{what} has changed.{warning} Run `{commands}` in your checkout, as you and with the network?"),
         );
-        let offer = self.control().install_offer.replace(self.gone.child_token());
-        offer.iter().for_each(tokio_util::sync::CancellationToken::cancel);
-        let offer = self.control().install_offer.clone().unwrap_or_default();
+        let offer = self.gone.child_token();
+        self.control()
+            .install_offer
+            .replace(offer.clone())
+            .iter()
+            .for_each(tokio_util::sync::CancellationToken::cancel);
         tokio::spawn(async move {
             let answer = offer.run_until_cancelled(live.ask(question, vec![AGREE.into(), "Not now".into()])).await;
             if answer.flatten().as_deref() == Some(AGREE) {
@@ -145,7 +157,10 @@ impl Engine {
             let engine = self.clone();
             blocking(move || {
                 tidy::tidy(&engine.setup.paths, limit, |id| {
-                    engine.store.task(id).is_ok_and(|task| !task.has_pending_change())
+                    engine
+                        .store
+                        .task(id)
+                        .is_ok_and(|task| !task.has_pending_change() && task.turn_ms + OUTPUTS_KEPT_MS < now_ms())
                 })
             })
         };

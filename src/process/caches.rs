@@ -36,6 +36,7 @@ pub fn lend_cargo_cache(plan: &Plan) -> Result<()> {
             loan.link(Path::new(part), depth)?;
         }
         if let Some(config) = cargo_config(&plan.layout.user_home) {
+            ours.remove_file("config.toml").ok();
             ours.write("config.toml", std::fs::read(config)?)?;
         }
         loan.copy(Path::new("registry/index"))
@@ -77,6 +78,7 @@ impl Loan<'_> {
             if theirs.is_dir() {
                 self.copy(&path)?;
             } else if ours.map(|time| time.into_std()) < Some(theirs.modified()?) {
+                self.ours.remove_file(&path).ok();
                 std::io::copy(&mut std::fs::File::open(entry.path())?, &mut self.ours.create(&path)?.into_std())?;
             }
         }

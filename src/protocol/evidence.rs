@@ -11,7 +11,7 @@ pub struct Tests {
     pub failed: u32,
     pub skipped: u32,
     pub failures: Vec<Failure>,
-    /// The runner stopped at a failure, with tests left.
+    /// A failure stopped the check with tests or steps left, or may have.
     pub is_cut_short: bool,
 }
 

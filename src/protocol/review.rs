@@ -90,6 +90,11 @@ impl FileDiff {
         marks
     }
 
+    /// Whether some of the marks are on lines that have changed since, or that only another view of the task shows so.
+    pub fn has_lapsed_marks(&self, stored: &Marks) -> bool {
+        self.keyed_runs().iter().filter(|(key, _)| stored.contains_key(key)).count() < stored.len()
+    }
+
     /// Marks of runs that are not in this diff stay, since another view of the task may show them.
     pub fn write_marks(&self, marks: &[Option<Mark>], stored: &mut Marks) {
         stored.extend(self.keyed_runs().into_iter().map(|(key, run)| (key, marks[run].to_vec())));

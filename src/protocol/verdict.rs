@@ -181,7 +181,7 @@ impl Check {
         match self.base.as_ref().filter(|_| self.state == CheckState::Failed) {
             _ if self.is_flaky => Some("flaky"),
             Some(base) if base.fails_alike && has_names && !self.has_only_old_failures() => {
-                Some("already failing, and not all of it ran")
+                Some("already failing, but what follows may not have run")
             }
             Some(base) if base.fails_alike => Some("already failing"),
             Some(_) if has_names => None,

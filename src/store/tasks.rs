@@ -42,6 +42,14 @@ impl Store {
         )
     }
 
+    pub fn tasks_on_trial(&self, root: &Path) -> Result<Vec<Task>> {
+        self.query(
+            "SELECT id, record FROM tasks WHERE root = ? AND record ->> 'trial' IS NOT NULL",
+            [root.to_string_lossy()],
+            read,
+        )
+    }
+
     /// The tasks of a project that some Muster has open.
     pub fn open_tasks(&self, root: &Path) -> Result<Vec<Task>> {
         self.query(

@@ -21,6 +21,8 @@ struct Matter {
     task: Task,
     selection: Selection,
     what: String,
+    /// It takes in unmarked lines of these files, where marks have lapsed.
+    lapsed: Option<String>,
 }
 
 impl Matter {
@@ -43,8 +45,26 @@ impl App {
                 "A sub-agent's change lands with its parent's. This is task {parent}'s, with it included."
             ));
         }
-        let Some(matter) = self.matter(extent, Mark::Accept) else { return };
-        let Matter { task, what, selection } = &matter;
+        self.with_matter(extent, Mark::Accept, move |app, matter| app.offer_landings(matter, extent));
+    }
+
+    /// Where marks have lapsed, the user first hears that the decision takes in those lines.
+    fn with_matter(&mut self, extent: Extent, mark: Mark, then: impl FnOnce(&mut Self, Matter) + 'static) {
+        let Some(matter) = self.matter(extent, mark) else { return };
+        let Some(files) = &matter.lapsed else { return then(self, matter) };
+        let fact = format!(
+            "In {files}, lines that you marked have changed since, or were marked in the other view. They now count as unmarked."
+        );
+        let look = choice("look again", |app| app.is_zoomed |= app.focus_diff());
+        self.offer(
+            "Some of your marks no longer apply.".into(),
+            vec![(Tone::Warning, fact)],
+            vec![look, choice("go on with them", |app| then(app, matter))],
+        );
+    }
+
+    fn offer_landings(&mut self, matter: Matter, extent: Extent) {
+        let Matter { task, what, selection, .. } = &matter;
         let run = task.verification.as_ref().filter(|run| run.tree == selection.seen.head);
         let mut facts = vec![run.map_or((Tone::Warning, "No check has run on this tree.".into()), |run| run.summary())];
         let has_checks = task.verification.as_ref().is_none_or(|run| !run.checks.is_empty());
@@ -149,11 +169,14 @@ impl App {
         let Some((id, is_pending)) = self.task().map(|task| (task.id, task.has_pending_change())) else {
             return self.inform("No task is selected.");
         };
-        let matter = is_pending.then(|| self.matter(Extent::Marked, Mark::Accept));
-        match (matter.as_ref().is_some_and(Option::is_none), delivery.branch.as_deref()) {
-            (true, _) => {}
-            (_, Some("")) => self.ask_for_branch(id, matter.flatten()),
-            _ => self.deliver(id, matter.flatten(), delivery),
+        let go_on = move |app: &mut Self, matter| match delivery.branch.as_deref() {
+            Some("") => app.ask_for_branch(id, matter),
+            _ => app.deliver(id, matter, delivery),
+        };
+        if is_pending {
+            self.with_matter(Extent::Marked, Mark::Accept, |app, matter| go_on(app, Some(matter)))
+        } else {
+            go_on(self, None)
         }
     }
 
@@ -169,11 +192,9 @@ impl App {
         });
     }
 
-    /// The engine puts the drafted commit on the approval card.
+    /// The engine puts the drafted commit on the approval card, with whatever verdict it has.
     fn deliver(&mut self, id: TaskId, matter: Option<Matter>, delivery: Delivery) {
-        let (gate, selection) =
-            (Gate::knowing(matter.as_ref().and_then(Matter::verdict)), matter.map(|matter| matter.selection));
-        let gate = if gate == Gate::SkipChecks { Gate::Checked(Verdict::ALL.into()) } else { gate };
+        let (gate, selection) = (Gate::Checked(Verdict::ALL.into()), matter.map(|matter| matter.selection));
         let (same, chosen) = (delivery.clone(), selection.clone());
         let anyway = choice("commit anyway", move |app| {
             app.follow_landing(id, app.client.deliver(id, chosen, same, Gate::SkipChecks), None)
@@ -183,7 +204,7 @@ impl App {
     }
 
     pub fn confirm_try(&mut self) {
-        let Some(Matter { task, selection, what }) = self.matter(Extent::Marked, Mark::Accept) else { return };
+        let Some(Matter { task, selection, what, .. }) = self.matter(Extent::Marked, Mark::Accept) else { return };
         let id = task.id;
         let act = move |app: &mut Self| app.follow_landing(id, app.client.try_out(id, selection), None);
         if task.trial.is_some() {
@@ -197,13 +218,14 @@ impl App {
     }
 
     pub fn confirm_reject(&mut self, extent: Extent) {
-        let Some(Matter { task, selection, what }) = self.matter(extent, Mark::Reject) else { return };
-        let facts = vec![(Tone::Info, "The agent is told, and a snapshot keeps the change.".into())];
-        self.offer(
-            format!("Reject {what}?"),
-            facts,
-            vec![choice("reject", move |app| app.command(app.client.reject(task.id, selection)))],
-        );
+        self.with_matter(extent, Mark::Reject, |app, Matter { task, selection, what, .. }| {
+            let facts = vec![(Tone::Info, "The agent is told, and a snapshot keeps the change.".into())];
+            app.offer(
+                format!("Reject {what}?"),
+                facts,
+                vec![choice("reject", move |app| app.command(app.client.reject(task.id, selection)))],
+            );
+        });
     }
 
     pub fn confirm_feedback(&mut self, id: TaskId) {
@@ -300,7 +322,10 @@ impl App {
                 (Selection::all(seen.clone()), format!("{turn}{}", Stat::of(files)))
             }),
         };
-        let matter = task.zip(chosen).map(|(task, (selection, what))| Matter { task, selection, what });
+        let lapsed = Some(view.lapsed())
+            .filter(|files| !files.is_empty() && !has_mark && extent == Extent::Marked)
+            .map(|files| text::some_of(&files));
+        let matter = task.zip(chosen).map(|(task, (selection, what))| Matter { task, selection, what, lapsed });
         if matter.is_none() {
             self.inform(if has_other {
                 "Every line is marked the other way."

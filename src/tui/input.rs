@@ -53,7 +53,11 @@ impl App {
             return self.toast =
                 Some((Tone::Warning, format!("In a pane, letters are commands. Press {back} to write a message.")));
         }
-        if let Some(overlay) = self.overlay.take() {
+        // In the composer, typing over a confirmation cancels it and goes on.
+        let is_typing = self.focus == Focus::Composer && action.is_none() && matches!(key.code, KeyCode::Char(_));
+        if let Some(overlay) =
+            self.overlay.take().filter(|overlay| !(is_typing && matches!(overlay, Overlay::Confirm { .. })))
+        {
             return self.overlay_key(overlay, key, action);
         }
         match (action, self.focus, key.code) {

@@ -55,7 +55,7 @@ impl App {
             .flat_map(|(tone, text)| self.cards((screen.width - 2).into()).notice(*tone, text))
             .collect::<Vec<_>>();
         let share = |lines: usize, part: u16| lines.min((screen.height / part).into()) as u16;
-        let is_card_due = request.is_empty() && self.is_card_due();
+        let is_card_due = request.is_empty() && self.focus != Focus::Pane && self.is_card_due();
         let project = if is_card_due {
             self.card_lines((screen.width - 4).into(), None, usize::from(screen.height / 2).saturating_sub(4))
         } else {

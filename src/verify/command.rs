@@ -42,11 +42,6 @@ pub fn thorough(text: &str) -> String {
     text.split_inclusive('\n').map(line).collect()
 }
 
-/// Whether a failure of the tests keeps the rest of the command from running.
-pub fn stops_after_tests(command: &str) -> bool {
-    runner(command).is_some_and(|runner| command[runner.end..].contains("&&"))
-}
-
 /// The command for these tests alone, where it is a plain call of a runner that can choose by name.
 pub fn narrowed(command: &str, tests: &[&str]) -> Option<String> {
     const MOST: usize = 50;

@@ -101,6 +101,12 @@ impl Comparison<'_> {
     async fn replay(&self, check: &Check, base: &Check, before: &[CheckSpec]) -> Result<Vec<Flag>> {
         let Findings { doubts, edited, edits_tests, .. } = &self.findings;
         let (general, named): (Vec<_>, Vec<_>) = doubts.iter().partition(|doubt| doubt.test.is_none());
+        let unsettled = |doubts: &[&Doubt]| {
+            Vec::from_iter(doubts.iter().map(|it| Flag {
+                detail: format!("{}, and as it was it does not finish on the new code", it.flag.detail),
+                ..it.flag.clone()
+            }))
+        };
         let confirm = |doubt: &&Doubt| Flag {
             detail: format!("{}, and as it was it fails on the new code", doubt.flag.detail),
             ..doubt.flag.clone()
@@ -119,6 +125,9 @@ impl Comparison<'_> {
                     before,
                 )
                 .await?;
+            if !old.has_run() {
+                return Ok(unsettled(&general));
+            }
             // A test that was itself edited may fail for that reason.
             if is_opaque(&old) || hidden(&old).iter().any(|failure| !edited.iter().any(|test| is_named(failure, test)))
             {
@@ -129,6 +138,9 @@ impl Comparison<'_> {
             return Ok(Vec::new());
         }
         let old = self.with_old_tests(check, None, before).await?;
+        if !old.has_run() {
+            return Ok(unsettled(&named));
+        }
         let hidden = hidden(&old);
         let is_hidden = |doubt: &&&Doubt| {
             is_opaque(&old) || hidden.iter().any(|failure| doubt.test.iter().any(|test| is_named(failure, test)))
@@ -258,9 +270,16 @@ fn is_whole_suite(failure: &Failure) -> bool {
 
 /// `test` is a name from the source, which may be a template such as `adds %d`.
 fn is_named(failure: &Failure, test: &str) -> bool {
-    let parts: Vec<_> = pattern!(r"%[a-z#]|\$\{.*?\}|\$[\w.]+").split(test).map(regex::escape).collect();
-    regex::Regex::new(&format!(r"(^|\W){}($|[\[/:]| [(>›])", parts.join(".*")))
-        .is_ok_and(|name| name.is_match(&failure.name))
+    let name = &failure.name;
+    if test.contains(['%', '$']) {
+        let mut parts = pattern!(r"%[a-z#]|\$\{.*?\}|\$[\w.]+").split(test);
+        return parts.try_fold(&**name, |rest, part| Some(rest.split_once(part)?.1)).is_some();
+    }
+    name.match_indices(test).any(|(start, _)| {
+        let (before, after) = (&name[..start], &name[start + test.len()..]);
+        !before.ends_with(|c: char| c.is_alphanumeric() || c == '_')
+            && (after.is_empty() || ["[", "/", ":", " (", " >", " ›"].iter().any(|sign| after.starts_with(sign)))
+    })
 }
 
 /// Says of each failure whether the base has it too.

@@ -19,6 +19,7 @@ mod pin;
 pub mod repair;
 mod results;
 mod stand;
+mod steps;
 
 pub use claim::claim;
 pub use detect::{Source, detect};

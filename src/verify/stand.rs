@@ -1,9 +1,9 @@
 //! One tree in a workspace that no agent works in, and checks run on it.
 
-use super::{Run, command, pin, results};
+use super::{Run, command, pin, results, steps};
 use crate::process::{Ending, Job};
 use crate::protocol::{Blocked, Change, Check, CheckState, Permission, Result, Tests, TreeId, now_ms, text};
-use crate::workspace::{Network, Ran, Role, Workspace};
+use crate::workspace::{Network, Objects, Ran, Role, Workspace};
 use std::fmt::Write;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -69,10 +69,13 @@ impl<'a> Stand<'a> {
             let reports = workspace.xml_files(began).await?;
             check.tests = read(Box::new(move |files| results::junit::read(&reports, files))).await?;
         }
-        check
-            .tests
-            .iter_mut()
-            .for_each(|tests| tests.is_cut_short |= tests.failed > 0 && command::stops_after_tests(&spec.command));
+        if let Some(tests) = check.tests.as_mut().filter(|tests| !tests.failures.is_empty()) {
+            let (trees, line) = ([self.definitions.clone(), self.tree.clone()], spec.command.clone());
+            let goes_on = move |objects: &Objects| {
+                Ok(trees.iter().any(|tree| steps::go_on_after_tests(objects, tree, &dir, &line)))
+            };
+            tests.is_cut_short |= run.project.with_objects(goes_on).await?;
+        }
         check.state = match (exit.ending, blocked) {
             (Ending::Code(0), _) => CheckState::Passed,
             (_, Some(blocked)) => CheckState::Blocked(blocked),

@@ -71,29 +71,21 @@ impl Objects {
     /// took in of the user's uncommitted work, which `base` holds, is left out. So is whatever was not accepted.
     pub fn replay(&self, commits: &[AgentCommit], base: &TreeId, landing: &Change) -> Result<Vec<(TreeId, String)>> {
         let landed = self.changed_paths(&landing.base, &landing.head)?;
-        let only = |from: &TreeId, to: &TreeId, paths: &[Vec<u8>]| {
-            self.select(&Change { base: from.clone(), head: to.clone() }, |path| paths.iter().any(|it| it == path))
-        };
         let mut states = Vec::new();
         for commit in commits {
-            let mut paths = self.changed_paths(&commit.change.base, &commit.change.head)?;
-            paths.retain(|path| landed.contains(path));
-            let state =
-                self.merge(base, &landing.base, &only(base, &commit.change.head, &paths)?, OnConflict::KeepOurs)?.tree;
-            states.push((paths, state));
+            let paths =
+                self.changed_paths(&commit.change.base, &commit.change.head)?.only(|path| landed.contains(path));
+            let theirs = self.with_files(base, &commit.change.head, &paths)?;
+            let state = self.merge(base, &landing.base, &theirs, OnConflict::KeepOurs)?.tree;
+            states.push((paths, self.changed_paths(&state, &landing.head)?, state));
         }
         let (mut steps, mut tree) = (Vec::new(), landing.base.clone());
-        for (index, (commit, (paths, state))) in commits.iter().zip(&states).enumerate() {
+        for (index, (commit, (paths, _, state))) in commits.iter().zip(&states).enumerate() {
             // A file that did not land as it was last committed shows no earlier version, which could hold a rejected line.
-            let (mut as_committed, mut as_landed) = (Vec::new(), Vec::new());
-            for path in paths {
-                let last = states.iter().rposition(|(paths, _)| paths.contains(path)).unwrap_or(index);
-                match self.file(&states[last].1, path)? == self.file(&landing.head, path)? {
-                    true => as_committed.push(path.clone()),
-                    false => as_landed.extend((last == index).then(|| path.clone())),
-                }
-            }
-            let next = only(&only(&tree, state, &as_committed)?, &landing.head, &as_landed)?;
+            let last = |path: &[u8]| states.iter().rposition(|(paths, ..)| paths.contains(path)).unwrap_or(index);
+            let as_committed = paths.only(|path| !states[last(path)].1.contains(path));
+            let as_landed = paths.only(|path| !as_committed.contains(path) && last(path) == index);
+            let next = self.with_files(&self.with_files(&tree, state, &as_committed)?, &landing.head, &as_landed)?;
             if std::mem::replace(&mut tree, next) != tree {
                 steps.push((tree.clone(), commit.message.clone()));
             }

@@ -139,8 +139,13 @@ pub fn note_installed(lease: &Lease, folder: &Folder, installs: &[Install], is_v
     record.save(lease)
 }
 
+/// Such a folder is kept however it changes, so no mark that a command can plant may make packages pass for one.
 fn is_build_output(folder: &Path) -> bool {
-    folder.join(".rustc_info.json").exists() || (folder.ends_with("target") && folder.join("CACHEDIR.TAG").exists())
+    let holds_packages = ["node_modules", "vendor", ".venv", "venv"].iter().any(|name| folder.ends_with(name))
+        || folder.join("pyvenv.cfg").exists();
+    !holds_packages
+        && (folder.join(".rustc_info.json").exists()
+            || (folder.ends_with("target") && folder.join("CACHEDIR.TAG").exists()))
 }
 
 /// Changes when a package manager has installed or removed something.

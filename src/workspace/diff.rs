@@ -1,6 +1,7 @@
 //! The difference between two trees: for the screen, and as a patch.
 
 use super::Objects;
+use super::folder::PathSet;
 use super::objects::{EXECUTABLE, LINK};
 use crate::protocol::{Change, Detail, DiffLine, FileDiff, FileStatus, LineKind, Result, TreeId};
 use git2::{Delta, Diff, DiffFindOptions, DiffOptions, Patch};
@@ -19,7 +20,7 @@ impl Objects {
         Ok(self.each_patch(change, options()?.show_binary(true).id_abbrev(40), text)?.concat())
     }
 
-    pub fn changed_paths(&self, base: &TreeId, head: &TreeId) -> Result<Vec<Vec<u8>>> {
+    pub fn changed_paths(&self, base: &TreeId, head: &TreeId) -> Result<PathSet> {
         let diff = self.compare(base, head, &mut options()?)?;
         Ok(diff.deltas().filter_map(|delta| delta.new_file().path_bytes().map(Vec::from)).collect())
     }

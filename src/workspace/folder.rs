@@ -154,10 +154,24 @@ impl PathSet {
         self.0.iter()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Those for which `keeps` holds.
+    pub fn only(&self, keeps: impl Fn(&[u8]) -> bool) -> Self {
+        self.iter().filter(|path| keeps(path)).cloned().collect()
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.iter().map(|path| String::from_utf8_lossy(path).into()).collect()
+    }
+
     pub fn extend(&mut self, paths: impl IntoIterator<Item = Vec<u8>>) {
         let all = Arc::make_mut(&mut self.0);
         all.extend(paths);
         all.sort();
+        all.dedup();
     }
 }
 

@@ -1,17 +1,19 @@
 //! The user's ignored files that a workspace is given: copies of `.env` and the like, and large folders to read.
 
-use super::Project;
 use super::folder::Folder;
+use super::{Objects, Project};
 use crate::process::Plan;
-use crate::protocol::{Context, Openings, Result};
+use crate::protocol::{Context, Openings, Result, TreeId};
 use cap_std::fs::Dir;
 use ignore::gitignore::GitignoreBuilder;
+use std::io::Write;
 use std::path::{Component, Path, PathBuf};
 
 /// Not `.env.production`: no test should meet that.
 pub const ENV_FILES: [&str; 6] =
     [".env", ".env.local", ".env.test", ".env.test.local", ".env.development", ".env.development.local"];
 pub const INCLUDE_FILE: &str = ".worktreeinclude";
+const LANDED_INCLUDES: &str = "landed-includes";
 
 /// What a workspace gets besides its tree and the dependency folders.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
@@ -44,10 +46,41 @@ pub fn give(project: &Project, folder: &Folder, patterns: &[String], plan: &Plan
     Ok(given)
 }
 
+/// The patterns of `.worktreeinclude`, each with whether it is the user's own. One that came with a landed change
+/// waits for the project card, or an agent could give itself any of the user's ignored files.
+pub fn includes(project: &Project) -> Vec<(String, bool)> {
+    let read = |file: PathBuf| {
+        Some(file)
+            .filter(|file| file.symlink_metadata().is_ok_and(|it| it.is_file()))
+            .and_then(|file| std::fs::read_to_string(file).ok())
+            .unwrap_or_default()
+    };
+    let (text, landed) = (read(project.root.join(INCLUDE_FILE)), read(project.state.join(LANDED_INCLUDES)));
+    patterns(&text).map(|line| (line.into(), !landed.lines().any(|other| other == line))).collect()
+}
+
+pub fn note_landed_includes(project: &Project, objects: &Objects, from: &TreeId, to: &TreeId) -> Result<()> {
+    let [old, new] = [from, to].map(|tree| objects.text(tree, INCLUDE_FILE.as_ref()).unwrap_or_default());
+    for line in patterns(&new).filter(|line| !patterns(&old).any(|known| known == *line) && !line.starts_with('!')) {
+        writeln!(
+            std::fs::File::options().append(true).create(true).open(project.state.join(LANDED_INCLUDES))?,
+            "{line}"
+        )?;
+    }
+    Ok(())
+}
+
+fn patterns(text: &str) -> impl Iterator<Item = &str> {
+    text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
+}
+
 fn chosen(project: &Project, patterns: &[String]) -> Result<Vec<PathBuf>> {
-    let include = Some(project.root.join(INCLUDE_FILE)).filter(|file| file.is_file()).map(std::fs::read).transpose()?;
-    let include = String::from_utf8_lossy(&include.unwrap_or_default()).trim_start_matches('\u{feff}').to_owned();
-    let lines: Vec<_> = patterns.iter().map(String::as_str).chain(include.lines()).collect();
+    let included = includes(project);
+    let lines: Vec<_> = patterns
+        .iter()
+        .chain(included.iter().filter(|(_, is_users)| *is_users).map(|(line, _)| line))
+        .map(String::as_str)
+        .collect();
     if lines.is_empty() {
         return Ok(Vec::new());
     }
@@ -74,7 +107,9 @@ fn copy(checkout: &Path, path: &Path, root: &Dir) -> Result<()> {
     if source.symlink_metadata().is_ok_and(|it| it.is_dir()) {
         return source.read_dir()?.flatten().try_for_each(|entry| copy(checkout, &path.join(entry.file_name()), root));
     }
-    let Some(original) = source.metadata().ok().filter(|it| it.is_file()) else { return Ok(()) };
+    // An agent that worked in place may have planted a link to anything of the user's.
+    let is_inside = source.canonicalize().is_ok_and(|real| real.starts_with(checkout));
+    let Some(original) = source.metadata().ok().filter(|it| it.is_file() && is_inside) else { return Ok(()) };
     let copied = root.symlink_metadata(path).and_then(|copy| copy.modified()).ok();
     if copied.map(|time| time.into_std()) < Some(original.modified()?) {
         root.create_dir_all(parent(path))?;

@@ -2,7 +2,7 @@
 //!
 //! Muster's trees hold files as they are on disk, so content goes to and from git through a scratch folder.
 
-use super::folder::as_path;
+use super::folder::{PathSet, as_path};
 use super::objects::{EXECUTABLE, Edit, FILE, LINK};
 use super::repository::Repository;
 use super::{Objects, OnConflict, Project};
@@ -13,8 +13,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use tokio::process::Command;
 
-type Paths = Vec<Vec<u8>>;
-
 /// The repository as it stood at one moment.
 pub struct Git {
     project: Arc<Project>,
@@ -22,8 +20,11 @@ pub struct Git {
     /// Absent before the first commit.
     head: Option<String>,
     /// Paths that differ from HEAD, in the index or on disk. A nested repository ends in a slash.
-    dirty: Paths,
-    staged: Paths,
+    dirty: PathSet,
+    staged: PathSet,
+    /// Git is told not to look at these on disk: by a sparse checkout, or to hide local edits.
+    unwatched: PathSet,
+    branch: Option<String>,
 }
 
 impl Git {
@@ -36,15 +37,37 @@ impl Git {
                 .hint("Finish that first."));
         }
         let scratch = tempfile::Builder::new().prefix("git-").tempdir_in(&project.state)?;
-        let mut git = Self { project, scratch, head: None, dirty: Vec::new(), staged: Vec::new() };
+        let ((head, dirty, staged, unwatched), branch) = (Default::default(), project.branch());
+        let mut git = Self { project, scratch, head, dirty, staged, unwatched, branch };
         git.head = git.resolve("HEAD").await;
-        let status =
-            git.run(&["status", "--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=all"]).await?;
-        for entry in status.split(|byte| *byte == 0).filter(|entry| entry.len() > 3) {
-            git.dirty.push(entry[3..].into());
-            git.staged.extend((!b" ?".contains(&entry[0])).then(|| entry[3..].into()));
-        }
+        let status = split(
+            &git.run(&["status", "--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=all"]).await?,
+        );
+        let paths =
+            |entries: PathSet, from: usize| PathSet::from_iter(entries.iter().map(|entry| entry[from..].to_vec()));
+        git.staged = paths(status.only(|entry| !b" ?".contains(&entry[0])), 3);
+        git.unwatched = paths(split(&git.run(&["ls-files", "-v", "-z"]).await?).only(|entry| entry[0] != b'H'), 2);
+        git.dirty = git
+            .unwatched
+            .only(|path| git.project.root.join(as_path(path)).symlink_metadata().is_ok_and(|it| !it.is_dir()));
+        git.dirty.extend(paths(status, 3).iter().cloned());
         Ok(git)
+    }
+
+    /// Those of `paths` that decide what git's hooks run.
+    pub async fn hooks_among(&self, paths: &PathSet) -> Vec<String> {
+        let folder =
+            self.setting("core.hooksPath", &["--type=path"]).await.map(|folder| self.project.root.join(folder));
+        // husky keeps its hooks beside the folder that it names.
+        let folder = folder.map(|folder| if folder.ends_with("_") { folder.with_file_name("") } else { folder });
+        let is_hook = |path: &[u8]| {
+            let name = as_path(path).file_name().unwrap_or_default().to_string_lossy();
+            folder.as_ref().is_some_and(|folder| self.project.root.join(as_path(path)).starts_with(folder))
+                || ["pre-commit-config", "lefthook", "lintstagedrc", "lint-staged"]
+                    .iter()
+                    .any(|tool| name.contains(tool))
+        };
+        paths.only(is_hook).names()
     }
 
     /// HEAD's tree in Muster's form: a snapshot of the checkout, with everything uncommitted put back.
@@ -52,9 +75,8 @@ impl Git {
         let (files, dirty) = (self.read(Some(&self.index_of_head().await?), &self.dirty).await?, self.dirty.clone());
         let snapshot = snapshot.clone();
         self.with_objects(move |objects| {
-            let (folders, paths): (Vec<_>, Vec<_>) = dirty.iter().partition(|path| path.ends_with(b"/"));
-            let paths: super::folder::PathSet = paths.into_iter().cloned().collect();
-            let is_dirty = |path: &[u8]| paths.contains(path) || folders.iter().any(|folder| path.starts_with(folder));
+            let folders = dirty.only(|path| path.ends_with(b"/"));
+            let is_dirty = |path: &[u8]| dirty.contains(path) || folders.iter().any(|folder| path.starts_with(folder));
             let clean = objects.select(&Change { base: snapshot, head: objects.store_tree(&[])? }, is_dirty)?;
             objects.edited(&clean, files.into_iter().filter(|(_, file)| file.is_some()))
         })
@@ -62,7 +84,7 @@ impl Git {
     }
 
     /// Those of `paths` that git ignores. It refuses any that lie in a submodule or a nested repository.
-    pub async fn ignored(&self, paths: &[Vec<u8>]) -> Result<Paths> {
+    pub async fn ignored(&self, paths: &PathSet) -> Result<PathSet> {
         let root = &self.project.root;
         let is_nested = |path: &&Vec<u8>| {
             as_path(path).ancestors().skip(1).any(|folder| folder != "" && root.join(folder).join(".git").exists())
@@ -76,19 +98,21 @@ impl Git {
         }
         let mut command = self.command(&["check-ignore", "-z", "--stdin"]);
         command.env_remove("GIT_LITERAL_PATHSPECS");
-        let named: Paths = paths.iter().map(|path| [b"./", &path[..]].concat()).collect();
+        let named: PathSet = paths.iter().map(|path| [b"./", &path[..]].concat()).collect();
         // It fails when nothing is ignored.
         let found = as_user(command, &listed(&named), Terminal::Withheld).await.unwrap_or_default();
         Ok(split(&found).iter().map(|path| path[2..].into()).collect())
     }
 
     /// Commits `change`, whose base is [`Self::committed`], on the current branch. What else is staged stays staged.
-    pub async fn commit(&self, change: &Change, message: &str, terminal: Terminal) -> Result<String> {
-        if self.resolve("HEAD").await != self.head {
+    /// Returns the commit, and the files in which a hook made it differ.
+    pub async fn commit(&self, change: &Change, message: &str, terminal: Terminal) -> Result<(String, Vec<String>)> {
+        if self.resolve("HEAD").await != self.head || self.project.branch() != self.branch {
             return Err(Error::new("HEAD has moved in the meantime").hint("Commit again."));
         }
         let index = self.index_of_head().await?;
         self.stage(Some(&index), change).await?;
+        let meant = self.write_tree(&index).await?;
         let mut command = self.command(&["commit", "--quiet", "--file=-"]);
         command.env("GIT_INDEX_FILE", &index).env_remove("GIT_LITERAL_PATHSPECS").env_remove("GIT_OPTIONAL_LOCKS");
         as_user(command, message.as_bytes(), terminal).await.context(|| "git commit failed")?;
@@ -96,36 +120,46 @@ impl Git {
         self.follow_with_index(&id, change)
             .await
             .context(|| format!("it is committed as {id:.7}, but your index still lacks it"))?;
-        Ok(id)
+        let altered =
+            split(&self.run(&["diff-tree", "-r", "-z", "--name-only", &meant, &format!("{id}^{{tree}}")]).await?);
+        Ok((id, altered.names()))
+    }
+
+    async fn write_tree(&self, index: &Path) -> Result<String> {
+        let mut command = self.command(&["write-tree"]);
+        command.env("GIT_INDEX_FILE", index);
+        as_user(command, b"", Terminal::Withheld).await.map(line)
     }
 
     async fn follow_with_index(&self, commit: &str, change: &Change) -> Result<()> {
-        let (staged, plain): (Paths, Paths) =
-            self.paths_of(commit).await?.into_iter().partition(|path| self.staged.contains(path));
-        self.reset(&plain).await?;
+        let paths = self.paths_of(commit).await?;
+        let staged = paths.only(|path| self.staged.contains(path) && !self.unwatched.contains(path));
+        self.reset(&paths.only(|path| !self.staged.contains(path))).await?;
         let (files, Change { base, head }) = (self.read(None, &staged).await?, change.clone());
         let merge = move |objects: &Objects| {
             let theirs = objects.edited(&base, files)?;
             let both = objects.merge(&base, &theirs, &head, OnConflict::KeepOurs)?.tree;
-            let both = objects
-                .select(&Change { base: theirs.clone(), head: both }, |path| staged.iter().any(|it| it == path))?;
-            Ok(Change { base: theirs, head: both })
+            Ok(Change { head: objects.with_files(&theirs, &both, &staged)?, base: theirs })
         };
         self.stage(None, &self.with_objects(merge).await?).await
     }
 
-    /// Takes back a commit that is still HEAD, is on no remote and underlies nothing staged. Returns whether it did.
-    pub async fn uncommit(&self, commit: &str) -> Result<bool> {
-        let Some(parent) = self.resolve(&format!("{commit}^")).await.filter(|_| self.head.as_deref() == Some(commit))
-        else {
-            return Ok(false);
+    /// Takes a commit off the current branch, or says why it stays.
+    pub async fn uncommit(&self, commit: &str) -> Result<()> {
+        let (parent, paths) = (self.resolve(&format!("{commit}^")).await, self.paths_of(commit).await?);
+        let obstacle = match () {
+            () if self.is_pushed(commit).await? => Some("it is pushed"),
+            () if self.head.as_deref() != Some(commit) => Some("it is no longer HEAD"),
+            () if paths.iter().any(|path| self.staged.contains(path)) => {
+                Some("you have staged other edits to its files")
+            }
+            () => None,
         };
-        let paths = self.paths_of(commit).await?;
-        if self.is_pushed(commit).await? || paths.iter().any(|path| self.staged.contains(path)) {
-            return Ok(false);
-        }
+        let Some(parent) = parent.filter(|_| obstacle.is_none()) else {
+            return Err(Error::new(obstacle.unwrap_or("it is the first")));
+        };
         self.run(&["update-ref", "-m", "muster: undo", "HEAD", &parent, commit]).await?;
-        self.reset(&paths).await.map(|()| true)
+        self.reset(&paths).await
     }
 
     /// Where a branch of this name would go on from. `ours` is its tip, if this task made it.
@@ -159,9 +193,7 @@ impl Git {
         for (next, message) in steps {
             self.stage(Some(&index), &Change { base: std::mem::replace(&mut tree, next).clone(), head: next.clone() })
                 .await?;
-            let mut write = self.command(&["write-tree"]);
-            write.env("GIT_INDEX_FILE", &index);
-            let mut command = self.command(&["commit-tree", &line(as_user(write, b"", Terminal::Withheld).await?)]);
+            let mut command = self.command(&["commit-tree", &self.write_tree(&index).await?]);
             command.args(tip.iter().flat_map(|parent| ["-p", parent])).args(signs.then_some("-S"));
             tip = Some(line(
                 as_user(command, format!("{}\n", message.trim()).as_bytes(), terminal)
@@ -237,7 +269,7 @@ impl Git {
     }
 
     /// These paths as an index has them, in the form that they would have on disk.
-    async fn read(&self, index: Option<&Path>, paths: &[Vec<u8>]) -> Result<Vec<Edit>> {
+    async fn read(&self, index: Option<&Path>, paths: &PathSet) -> Result<Vec<Edit>> {
         if paths.is_empty() {
             return Ok(Vec::new());
         }
@@ -247,9 +279,9 @@ impl Git {
             command.envs(index.map(|index| ("GIT_INDEX_FILE", index)));
             command
         };
-        let known: super::folder::PathSet =
-            split(&as_user(on_index(&["ls-files", "-z"]), b"", Terminal::Withheld).await?).into_iter().collect();
-        let present: Paths = paths.iter().filter(|path| known.contains(path)).cloned().collect();
+        let known = split(&as_user(on_index(&["ls-files", "-z"]), b"", Terminal::Withheld).await?);
+        let present = paths.only(|path| known.contains(path));
+        self.watch(index, &present).await?;
         let command = on_index(&["checkout-index", "-z", "--stdin", &format!("--prefix={}/", folder.path().display())]);
         as_user(command, &listed(&present), Terminal::Withheld).await?;
         let read = |path: &Vec<u8>| {
@@ -270,7 +302,7 @@ impl Git {
         let (top, change) = (folder.path().to_owned(), change.clone());
         let paths = self.with_objects(move |objects| {
             let paths = objects.changed_paths(&change.base, &change.head)?;
-            for path in &paths {
+            for path in paths.iter() {
                 let Some((mode, content)) = objects.file(&change.head, path)? else { continue };
                 let file = top.join(as_path(path));
                 std::fs::create_dir_all(file.parent().unwrap_or(&top))?;
@@ -285,6 +317,7 @@ impl Git {
             Ok(paths)
         });
         let paths = paths.await?;
+        self.watch(index, &paths).await?;
         let mut command = self.command(&[
             "-c",
             "core.fsmonitor=false",
@@ -303,13 +336,25 @@ impl Git {
         if paths.is_empty() { Ok(()) } else { as_user(command, &listed(&paths), Terminal::Withheld).await.map(drop) }
     }
 
+    /// Git would skip an unwatched path, or take it for deleted. The user's own index keeps its marks.
+    async fn watch(&self, index: Option<&Path>, paths: &PathSet) -> Result<()> {
+        let paths = paths.only(|path| self.unwatched.contains(path));
+        let Some(index) = index.filter(|_| !paths.is_empty()) else { return Ok(()) };
+        for option in ["--no-skip-worktree", "--no-assume-unchanged"] {
+            let mut command = self.command(&["update-index", option, "-z", "--stdin"]);
+            command.env("GIT_INDEX_FILE", index);
+            as_user(command, &listed(&paths), Terminal::Withheld).await?;
+        }
+        Ok(())
+    }
+
     /// Gives these paths of the user's index the content of HEAD.
-    async fn reset(&self, paths: &[Vec<u8>]) -> Result<()> {
+    async fn reset(&self, paths: &PathSet) -> Result<()> {
         let command = self.command(&["reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", "HEAD"]);
         if paths.is_empty() { Ok(()) } else { as_user(command, &listed(paths), Terminal::Withheld).await.map(drop) }
     }
 
-    async fn paths_of(&self, commit: &str) -> Result<Paths> {
+    async fn paths_of(&self, commit: &str) -> Result<PathSet> {
         Ok(split(
             &self
                 .run(&["diff-tree", "--root", "-r", "-z", "--no-commit-id", "--name-only", "--no-renames", commit])
@@ -375,10 +420,10 @@ fn line(output: Vec<u8>) -> String {
     String::from_utf8_lossy(&output).trim().into()
 }
 
-fn split(output: &[u8]) -> Paths {
+fn split(output: &[u8]) -> PathSet {
     output.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(Vec::from).collect()
 }
 
-fn listed(paths: &[Vec<u8>]) -> Vec<u8> {
+fn listed(paths: &PathSet) -> Vec<u8> {
     paths.iter().flat_map(|path| path.iter().chain(&[0])).copied().collect()
 }

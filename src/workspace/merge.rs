@@ -90,12 +90,11 @@ impl Objects {
     /// The files to which a change adds the markers of [`OnConflict::Mark`].
     pub fn newly_marked(&self, change: &Change) -> Result<Vec<String>> {
         let opening = format!("<<<<<<< {OURS}");
-        let is_marked = |tree, path: &[u8]| {
+        let is_marked = |tree: &TreeId, path: &[u8]| {
             self.text(tree, as_path(path)).is_some_and(|text| text.lines().any(|line| line == opening))
         };
-        let mut paths = self.changed_paths(&change.base, &change.head)?;
-        paths.retain(|path| is_marked(&change.head, path) && !is_marked(&change.base, path));
-        Ok(paths.iter().map(|path| String::from_utf8_lossy(path).into()).collect())
+        let paths = self.changed_paths(&change.base, &change.head)?;
+        Ok(paths.only(|path| is_marked(&change.head, path) && !is_marked(&change.base, path)).names())
     }
 
     fn mark(&self, ancestor: Option<&IndexEntry>, ours: &IndexEntry, theirs: &IndexEntry) -> Result<Option<git2::Oid>> {

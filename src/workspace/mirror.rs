@@ -34,6 +34,10 @@ pub fn write(project: &Project, repository: &Repository, workspace: &Dir) -> Res
         repository.link_objects(&project.history())?;
         workspace.create_dir_all(".git/objects/info")?;
         let git = workspace.open_dir(".git")?;
+        // Writing to a pipe that the agent left in a file's place would never return.
+        ["objects/info/alternates", "config", "index", "info/exclude"]
+            .iter()
+            .for_each(|name| _ = git.remove_file(name));
         git.write("objects/info/alternates", project.history().as_os_str().as_encoded_bytes())?;
         git.write("config", settings(repository)?)?;
         git.remove_dir_all("refs").ok();

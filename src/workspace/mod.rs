@@ -30,6 +30,7 @@ mod watch;
 mod write;
 
 pub use commands::{Network, Ran};
+pub use folder::PathSet;
 pub use furnish::{ENV_FILES, Provisions};
 pub use git::{Git, needs_terminal};
 pub use merge::{Merged, OnConflict};
@@ -37,6 +38,7 @@ pub use objects::Objects;
 pub use packages::{Install, node_manager};
 pub use places::{Place, Zone};
 pub use project::{Location, Project};
+pub use setup::TOOL_SETTINGS;
 
 use crate::protocol::{AgentCommit, Result, Server, TaskId, TreeId};
 use site::Site;
@@ -173,6 +175,8 @@ impl Workspace {
 
     /// The files' folder on the host, with nothing of the agent's left in git's settings for the user's tools to run.
     pub async fn open_to_user(&self) -> Result<PathBuf> {
+        // One that ran on could put them back.
+        self.end_commands().await;
         let plan = self.plan().await?;
         self.equip(plan.clone()).await?;
         self.on_site(|site| site.disarm_git()).await.map(|()| plan.layout.files.clone())

@@ -83,14 +83,13 @@ impl Project {
                 false,
             );
         }
-        let included = text(INCLUDE_FILE.as_ref()).unwrap_or_default();
-        for pattern in included
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.is_empty() && !line.starts_with('#'))
-        {
-            add(NeedKind::Copy, pattern.into(), format!("in {INCLUDE_FILE}"), true);
+        for (pattern, is_users) in super::furnish::includes(self) {
+            add(
+                NeedKind::Copy,
+                pattern,
+                format!("in {INCLUDE_FILE}{}", if is_users { "" } else { ", put there by an agent" }),
+                is_users,
+            );
         }
         for (path, bytes) in self.large_ignored_folders(&folders) {
             add(NeedKind::Read, path.display().to_string(), format!("{} MiB or more, read-only", bytes >> 20), false);

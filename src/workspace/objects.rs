@@ -42,7 +42,11 @@ impl Objects {
         // Hashing every object again on reading would double the time to fill a workspace.
         static SET_UP: std::sync::Once = std::sync::Once::new();
         // SAFETY: every read of an object comes after this call, and `Once` makes other threads wait for it.
-        SET_UP.call_once(|| unsafe { git2::opts::strict_hash_verification(false) });
+        SET_UP.call_once(|| unsafe {
+            git2::opts::strict_hash_verification(false);
+            // Otherwise a large folder is parsed again for each of its files that is looked up.
+            git2::opts::set_cache_object_limit(ObjectType::Tree, usize::MAX >> 1).ok();
+        });
         Repository::open_bare(store).map(Self).context(|| format!("cannot open the snapshots in {}", store.display()))
     }
 
@@ -68,6 +72,14 @@ impl Objects {
     /// Every path, or none if the tree cannot be read.
     pub fn files(&self, tree: &TreeId) -> Vec<String> {
         self.leaves(tree).unwrap_or_default().iter().map(|leaf| String::from_utf8_lossy(&leaf.path).into()).collect()
+    }
+
+    /// `from`, with these files as they are in `to`.
+    pub fn with_files(&self, from: &TreeId, to: &TreeId, paths: &PathSet) -> Result<TreeId> {
+        match paths.is_empty() {
+            true => Ok(from.clone()),
+            false => self.select(&Change { base: from.clone(), head: to.clone() }, |path| paths.contains(path)),
+        }
     }
 
     pub(super) fn edited(&self, tree: &TreeId, edits: impl IntoIterator<Item = Edit>) -> Result<TreeId> {

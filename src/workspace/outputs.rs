@@ -6,6 +6,7 @@ use super::ignores::generated;
 use super::write;
 use crate::protocol::{Context, Result};
 use cap_std::fs::Dir;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -60,33 +61,39 @@ pub fn set_aside(slot: &Path, state: &Path) -> Result<()> {
     std::fs::create_dir_all(&shelf)?;
     if let (Ok(from), Ok(to)) = (open_dir(&slot.join("files")), open_dir(&shelf)) {
         for path in paths.iter().filter(|path| from.symlink_metadata(path).is_ok()) {
-            to.create_dir_all(parent(path.as_ref()))?;
-            to.remove_dir_all(path).ok();
-            from.rename(path, &to, path).context(|| format!("cannot save task {task}'s {path}"))?;
+            shelve(&from, path.as_ref(), &to).context(|| format!("cannot save task {task}'s {path}"))?;
         }
     }
     write::remove(&slot.join("outputs"))
 }
 
-/// Copies plain files, and overwrites none. Returns how many it copied, and those that were in the way.
-pub fn copy(from: &Dir, path: &Path, to: &Dir) -> Result<(usize, Vec<String>)> {
-    let found = from.symlink_metadata(path)?;
-    if found.is_dir() {
-        let add = |(count, mut skipped): (usize, Vec<_>), entry: cap_std::fs::DirEntry| {
-            let (more, others) = copy(from, &path.join(entry.file_name()), to)?;
-            skipped.extend(others);
-            Ok((count + more, skipped))
-        };
-        return from.read_dir(path)?.flatten().try_fold(Default::default(), add);
-    }
-    if !found.is_file() || path.iter().any(|name| name.eq_ignore_ascii_case(".git")) {
-        return Ok(Default::default());
-    }
-    if to.symlink_metadata(path).is_ok() {
-        return Ok((0, vec![path.display().to_string()]));
+/// A folder joins the one that is there from an earlier turn.
+fn shelve(from: &Dir, path: &Path, to: &Dir) -> Result<()> {
+    let is_folder = |dir: &Dir| dir.symlink_metadata(path).is_ok_and(|it| it.is_dir());
+    if is_folder(from) && is_folder(to) {
+        return from.read_dir(path)?.flatten().try_for_each(|entry| shelve(from, &path.join(entry.file_name()), to));
     }
     to.create_dir_all(parent(path))?;
-    from.copy(path, to, path).map(|_| (1, Vec::new())).context(|| format!("cannot copy {}", path.display()))
+    to.remove_file(path).or_else(|_| to.remove_dir_all(path)).ok();
+    Ok(from.rename(path, to, path)?)
+}
+
+/// Copies plain files, and overwrites none. `tally` has each one met so far, with whether it was copied.
+pub fn copy(from: &Dir, path: &Path, to: &Dir, tally: &mut BTreeMap<PathBuf, bool>) -> Result<()> {
+    let found = from.symlink_metadata(path)?;
+    if found.is_dir() {
+        return from
+            .read_dir(path)?
+            .flatten()
+            .try_for_each(|entry| copy(from, &path.join(entry.file_name()), to, tally));
+    }
+    let is_wanted =
+        found.is_file() && !path.iter().any(|name| name.eq_ignore_ascii_case(".git")) && !tally.contains_key(path);
+    if is_wanted && *tally.entry(path.into()).or_insert(to.symlink_metadata(path).is_err()) {
+        to.create_dir_all(parent(path))?;
+        from.copy(path, to, path).context(|| format!("cannot copy {}", path.display()))?;
+    }
+    Ok(())
 }
 
 /// The XML files that a check has written since it began.

@@ -1,6 +1,6 @@
 //! One checkout, and what Muster keeps for it: the object store and the pool.
 
-use super::folder::{Folder, PathSet, Survey, as_path};
+use super::folder::{Folder, Survey, as_path};
 use super::ignores::{self, Overrides, Rules};
 use super::pool::Lease;
 use super::repository::Repository;
@@ -113,21 +113,16 @@ impl Project {
         let changed = objects.changed_paths(base, &now)?;
         let present = if changed.is_empty() { Default::default() } else { objects.paths(&now)? };
         let is_there = |path: &[u8]| self.root.join(as_path(path)).symlink_metadata().is_ok_and(|file| !file.is_dir());
-        let hidden: PathSet = changed.into_iter().filter(|path| !present.contains(path) && is_there(path)).collect();
-        if hidden.iter().next().is_none() {
-            return Ok(now);
-        }
-        Ok(objects
-            .select(&Change { base: now.clone(), head: base.clone() }, |path| hidden.contains(path))
-            .unwrap_or(now))
+        let hidden = changed.only(|path| !present.contains(path) && is_there(path));
+        Ok(objects.with_files(&now, base, &hidden).unwrap_or(now))
     }
 
     /// A tree of the checkout, with the user's ignored files at the paths that `step` touches, which a write would meet.
     pub fn with_files_of(&self, now: TreeId, step: &Change) -> Result<TreeId> {
         let objects = self.objects()?;
-        let tracked = PathSet::from_iter(objects.changed_paths(&step.base, &step.head)?);
+        let tracked = objects.changed_paths(&step.base, &step.head)?;
         let whole = self.snapshot_with(&Overrides { tracked: tracked.clone(), ..Overrides::default() })?;
-        objects.select(&Change { base: now, head: whole }, |path| tracked.contains(path))
+        objects.with_files(&now, &whole, &tracked)
     }
 
     /// Whether git ignores this path of the checkout, or it is git's own.
@@ -145,8 +140,8 @@ impl Project {
     }
 
     /// Brings the step from `ancestor` to `theirs` into the checkout. `record` learns what is about
-    /// to be written. With a conflict that `on_conflict` refuses, nothing is.
-    pub fn apply(&self, step: &Change, record: impl FnOnce(&Change) -> Result<()>) -> Result<Merged> {
+    /// to be written, and says whether to go on. With a conflict, nothing is written.
+    pub fn apply(&self, step: &Change, record: impl FnOnce(&Change) -> Result<bool>) -> Result<Merged> {
         self.land(&step.base, &step.head, &Overrides::default(), OnConflict::Refuse, record)
     }
 
@@ -156,7 +151,7 @@ impl Project {
         let paths = self.objects()?.changed_paths(&written.base, &written.head)?;
         paths.iter().for_each(|path| _ = root.remove_file(write::draft_of(as_path(path))));
         let merged =
-            self.land(&written.head, &written.base, &Overrides::default(), OnConflict::KeepOurs, |_| Ok(()))?;
+            self.land(&written.head, &written.base, &Overrides::default(), OnConflict::KeepOurs, |_| Ok(true))?;
         // Folders are made before their files.
         paths.iter().for_each(|path| {
             _ = as_path(path).ancestors().skip(1).find(|folder| root.exists(folder) && root.remove_dir(folder).is_err())
@@ -186,19 +181,22 @@ impl Project {
         theirs: &TreeId,
         also: &Overrides,
         on_conflict: OnConflict,
-        record: impl FnOnce(&Change) -> Result<()>,
+        record: impl FnOnce(&Change) -> Result<bool>,
     ) -> Result<Merged> {
         let objects = self.objects()?;
         // An ignored file of the user's at a path that the step touches must meet the merge, not be overwritten.
         let mut also = also.clone();
-        also.tracked.extend(objects.changed_paths(ancestor, theirs)?);
+        also.tracked.extend(objects.changed_paths(ancestor, theirs)?.iter().cloned());
+        super::furnish::note_landed_includes(self, &objects, ancestor, theirs)?;
         self.with_checkout(|checkout| {
             let before = self.scan(checkout, &also)?;
             let merged = objects.merge(ancestor, &before, theirs, on_conflict)?;
             if merged.is_refused(on_conflict) {
                 return Ok(merged);
             }
-            record(&Change { base: before.clone(), head: merged.tree.clone() })?;
+            if !record(&Change { base: before.clone(), head: merged.tree.clone() })? {
+                return Ok(merged);
+            }
             if let Err(error) = checkout.write(&merged.tree) {
                 let mut roll_back = || {
                     let now = self.scan(checkout, &also)?;

@@ -8,7 +8,8 @@ use crate::protocol::{Blocked, Error, Level, Permission, Result, TaskHandle, tex
 use std::path::Path;
 use std::time::Duration;
 
-const TOOL_SETTINGS: [&str; 11] = [
+/// These files can make a package manager run any program.
+pub const TOOL_SETTINGS: [&str; 11] = [
     ".cargo/config",
     ".cargo/config.toml",
     "rust-toolchain",
@@ -106,7 +107,7 @@ impl Workspace {
 
     /// Fails if the network is denied.
     async fn run_online(&self, plan: &Plan, job: &Job, reach: Reach, task: &TaskHandle) -> Result<Exit> {
-        // These files can make a package manager run any program, so a changed one voids the standing approval.
+        // A change to the tool's settings voids the standing approval.
         let files = &plan.layout.files;
         let read = |root: &Path, path: &Path| open_dir(root).ok().filter(|root| root.is_file(path))?.read(path).ok();
         let mut settings = job.dir.ancestors().flat_map(|folder| TOOL_SETTINGS.map(|name| folder.join(name)));

@@ -6,7 +6,7 @@ use super::pool::Lease;
 use super::watch::Watcher;
 use super::{Install, Merged, OnConflict, Project, Role, commits, dependencies, furnish, mirror, outputs, write};
 use crate::process::{Layout, Plan};
-use crate::protocol::{AgentCommit, Change, Context, Result, TreeId, text};
+use crate::protocol::{AgentCommit, Change, Error, Result, TreeId, text};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -90,7 +90,7 @@ impl Site {
     pub fn merge(&mut self, ancestor: &TreeId, theirs: &TreeId, on_conflict: OnConflict) -> Result<Merged> {
         let objects = self.project.objects()?;
         if let Role::InPlace(_) = self.role {
-            let merged = self.project.land(ancestor, theirs, &self.overrides, on_conflict, |_| Ok(()))?;
+            let merged = self.project.land(ancestor, theirs, &self.overrides, on_conflict, |_| Ok(true))?;
             self.tree = merged.tree.clone();
             self.overrides.tracked = objects.paths(&self.tree)?;
             return Ok(merged);
@@ -267,17 +267,16 @@ impl Site {
             .map(Lease::files)
             .chain([outputs::shelf(&self.project.state, &task.to_string())]);
         let (folders, to) = (Vec::from_iter(folders.filter_map(|folder| open_dir(&folder).ok())), open_dir(to)?);
-        let (mut copied, mut skipped) = (0, Vec::new());
+        let mut tally = Default::default();
         for path in paths {
-            let from = folders.iter().find(|folder| folder.symlink_metadata(path).is_ok());
-            let from = from
-                .ok_or(std::io::Error::from(std::io::ErrorKind::NotFound))
-                .context(|| format!("{path} is no longer kept"))?;
-            let (count, others) = outputs::copy(from, path.as_ref(), &to)?;
-            copied += count;
-            skipped.extend(others);
+            let holders = Vec::from_iter(folders.iter().filter(|folder| folder.symlink_metadata(path).is_ok()));
+            holders.first().ok_or_else(|| Error::new(format!("{path} is no longer kept")))?;
+            holders.into_iter().try_for_each(|from| outputs::copy(from, path.as_ref(), &to, &mut tally))?;
         }
-        Ok((copied, skipped))
+        let skipped = Vec::from_iter(
+            tally.iter().filter(|(_, was_copied)| !**was_copied).map(|(path, _)| path.display().to_string()),
+        );
+        Ok((tally.len() - skipped.len(), skipped))
     }
 
     pub fn xml_files(&self, since: std::time::SystemTime) -> Result<Vec<String>> {

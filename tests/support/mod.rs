@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 /// Waits for a condition. The deadline only turns a hang into a failure.
 #[track_caller]
 pub fn eventually(mut holds: impl FnMut() -> bool, explain: impl FnOnce() -> String) {
-    let deadline = Instant::now() + Duration::from_secs(12);
+    let deadline = Instant::now() + Duration::from_secs(60);
     while !holds() {
         assert!(Instant::now() < deadline, "{}", explain());
         std::thread::sleep(Duration::from_millis(10));

@@ -38,6 +38,7 @@ impl App {
             .filter(|sheet| !sheet.marks.is_empty() && !sheet.has_unmarked(0..sheet.marks.len()))
             .count();
         let progress = if done > 0 { format!(" · {done} marked") } else { String::new() };
+        let range = if view.sheets.len() > 9 { format!("{range} · at {}", view.current() + 1) } else { range };
         let title = format!("Diff · {}{range}{progress}", text::count(stat.files, "file"));
         let inner =
             self.draw_box(area, buffer, &title, self.counts(stat.additions, stat.deletions), self.emphasis(Pane::Diff));
@@ -48,7 +49,6 @@ impl App {
             view.error.as_ref().map(|error| (Tone::Error, error.to_string())),
             (count == 0 && view.change.is_some() && view.range != Range::Whole)
                 .then(|| (Tone::Info, "Nothing differs.".into())),
-            outputs.map(|outputs| (Tone::Info, format!("Ignored files, for /copy-out: {}", text::some_of(outputs)))),
         ];
         let notices: Vec<_> = notices
             .into_iter()
@@ -56,6 +56,10 @@ impl App {
             .flat_map(|(tone, text)| self.cards(width).notice(tone, &text))
             .take(3)
             .collect();
+        let outputs = outputs.map(|outputs| {
+            span(&format!("Ignored files, for /copy-out: {}", text::some_of(outputs)), self.theme.muted)
+        });
+        let notices = [notices, Vec::from_iter(outputs.map(|line| clip(vec![line], width).into()))].concat();
         let [body, footer] = Layout::vertical([Fill(1), Length(notices.len() as u16)]).areas(inner);
         draw_lines(&notices, footer, buffer);
         let [list, rule, lines] = match count {
@@ -101,6 +105,7 @@ impl App {
         let mut parts = Vec::from_iter((!sheet.notes.is_empty()).then(|| span("» ", theme.warning)));
         parts.extend(has(Mark::Accept).then(|| span("✓", theme.success)));
         parts.extend(has(Mark::Reject).then(|| span("✗", theme.error)));
+        parts.extend(sheet.needs_another_look().then(|| span("?", theme.warning)));
         parts.first()?;
         let lines = &sheet.file.lines;
         let hunks = (0..lines.len()).filter(|index| lines[*index].kind == LineKind::Hunk);
@@ -224,6 +229,7 @@ fn heading(sheet: &Sheet, theme: &Theme, width: usize) -> Vec<Span<'static>> {
     left.extend([status(sheet, theme), span(&file.path, Style::new().bold())]);
     left.extend(file.renamed_from.iter().map(|old| span(&format!("  from {old}"), theme.muted)));
     left.extend(file.remark.iter().map(|remark| span(&format!("  {remark}"), theme.warning)));
+    left.extend(sheet.needs_another_look().then(|| span("  some marks no longer apply", theme.warning)));
     let counts =
         vec![span(&format!("+{}", file.additions), theme.success), span(&format!(" −{}", file.deletions), theme.error)];
     spread(left, counts, width).spans

@@ -104,6 +104,7 @@ impl DiffView {
         for (index, sheet) in self.sheets.iter_mut().enumerate() {
             let stored = review.and_then(|review| review.marks.get(&sheet.file.path));
             sheet.marks = stored.map(|stored| sheet.file.read_marks(stored)).unwrap_or_default();
+            sheet.has_lapsed_marks = stored.is_some_and(|stored| sheet.file.has_lapsed_marks(stored));
             sheet.lay_out(index as u32, review.map_or(&[], |review| &review.comments), self.form, &mut self.rows);
         }
         self.anchor = self.anchor.filter(|_| count == self.rows.len());
@@ -251,6 +252,8 @@ impl DiffView {
     /// Searches from `origin`, as the query is typed.
     pub fn search_for(&mut self, query: &str, origin: (usize, usize)) -> bool {
         (self.query, (self.cursor, self.top)) = (query.into(), origin);
+        // The diff may have shrunk since the search began.
+        self.step(0);
         query.is_empty() || self.search(0)
     }
 
@@ -264,6 +267,11 @@ impl DiffView {
 
     pub fn has_marks(&self, mark: Mark) -> bool {
         self.sheets.iter().any(|sheet| sheet.marks.contains(&Some(mark)))
+    }
+
+    /// The files whose unmarked lines may be ones that the user had marked.
+    pub fn lapsed(&self) -> Vec<&str> {
+        self.sheets.iter().filter(|sheet| sheet.needs_another_look()).map(|sheet| &*sheet.file.path).collect()
     }
 
     pub fn comment_count(&self) -> usize {

@@ -83,6 +83,7 @@ pub struct Sheet {
     pub file: FileDiff,
     /// One for each line, or empty.
     pub marks: Vec<Option<Mark>>,
+    pub has_lapsed_marks: bool,
     /// Its rows.
     pub start: usize,
     pub end: usize,
@@ -104,7 +105,7 @@ enum Text {
 impl Sheet {
     pub fn new(file: FileDiff) -> Self {
         let (marks, notes, pairs, partners) = Default::default();
-        Self { file, marks, start: 0, end: 0, notes, text: Text::Unseen, pairs, partners }
+        Self { file, marks, has_lapsed_marks: false, start: 0, end: 0, notes, text: Text::Unseen, pairs, partners }
     }
 
     pub fn lay_out(&mut self, sheet: u32, comments: &[Comment], form: Form, rows: &mut Vec<Row>) {
@@ -221,6 +222,10 @@ impl Sheet {
     /// Those of the file's changed lines in `range` that have no mark.
     pub fn has_unmarked(&self, mut range: Range<usize>) -> bool {
         range.any(|index| self.file.lines.get(index).is_none_or(DiffLine::is_changed) && self.mark(index).is_none())
+    }
+
+    pub fn needs_another_look(&self) -> bool {
+        self.has_lapsed_marks && self.has_unmarked(0..self.file.lines.len().max(1))
     }
 
     pub fn mark(&self, index: usize) -> Option<Mark> {

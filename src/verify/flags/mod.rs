@@ -67,8 +67,7 @@ pub fn read(objects: &Objects, change: &Change, checks: &[CheckSpec]) -> Result<
             .map(|tree| objects.text(tree, path.as_ref()).unwrap_or_default().replace("\r\n", "\n"));
         Edit { path, old, new }
     };
-    let edits: Vec<_> =
-        paths.iter().map(|path| String::from_utf8_lossy(path).into()).filter(matters).map(edit).collect();
+    let edits: Vec<_> = paths.names().into_iter().filter(matters).map(edit).collect();
     let tests = || Vec::from_iter(objects.files(&change.base).into_iter().filter(|path| serves_tests(path)));
     Ok(judge(&edits, &commands, &tests))
 }

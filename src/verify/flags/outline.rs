@@ -32,6 +32,8 @@ pub struct Unit {
     pub words: Vec<String>,
     /// Those that are values, sorted. Outside a function, only the ones in tables.
     pub literals: Vec<String>,
+    /// The rows of its tables, and the expected values that it names.
+    pub cases: usize,
     /// Branches, early exits and closures: ways for an assertion not to be reached.
     pub detours: usize,
 }
@@ -118,6 +120,8 @@ struct Within<'t> {
     is_only: bool,
     serves_tests: bool,
     is_table: bool,
+    /// Part of an assertion, or of an expected value.
+    is_compared: bool,
     /// Where the Python class starts.
     class: usize,
     /// That class is none that a runner collects.
@@ -154,7 +158,7 @@ impl<'a> Reader<'a> {
             ["array", "list", "tuple", "dictionary", "literal_value", "array_expression", "token_tree"].contains(&kind);
         self.enter(node, &mut within);
         if within.serves_tests {
-            self.observe(node, within);
+            within.is_compared |= self.observe(node, within);
         }
         if is_token(node) {
             return;
@@ -264,7 +268,8 @@ impl<'a> Reader<'a> {
         (!is_group).then(|| self.text(*title).trim_matches(['"', '\'', '`']))
     }
 
-    fn observe(&mut self, node: Node, within: Within) {
+    /// Returns whether the node is an assertion or an expected value.
+    fn observe(&mut self, node: Node, within: Within) -> bool {
         let (kind, text, assertion) = (node.kind(), self.text(node), self.assertion(node, within));
         let is_skip = matches!(kind, "call" | "call_expression" | "raise_statement")
             && pattern!(
@@ -287,12 +292,38 @@ impl<'a> Reader<'a> {
             || (kind.contains("assignment") || kind.contains("decl")) && pattern!(r"^(let |const )?[\w.]*(?i:want|expect)\w* *:?= *&?(got|actual|result)\b").is_match(text)
             || ["new(testing.T)", "testing.T{}"].contains(&text);
         unit.detours += usize::from(is_detour);
-        let line = node.start_position().row as u32 + 1;
+        let is_binding = ["assignment", "declarat", "keyed_element", "pair"].iter().any(|part| kind.contains(part));
+        let expected = is_binding
+            .then(|| {
+                pattern!(
+                    r#"^(?:let |const |var )?(?i:want|expect)\w*(?:: [^=\n]*=| *:?=|:) *([-"'`\d\[{(]|vec!|\[\])?"#
+                )
+                .captures(text)
+            })
+            .flatten();
+        let is_slice = || {
+            node.parent()
+                .and_then(|it| it.child_by_field_name("type"))
+                .is_some_and(|it| ["slice_type", "map_type"].contains(&it.kind()))
+        };
+        unit.cases += match kind {
+            _ if within.is_compared => 0,
+            _ if let Some(expected) = &expected => usize::from(expected.get(1).is_some()),
+            "array" | "list" | "array_expression" => node.named_child_count(),
+            "tuple" if node.parent().is_some_and(|it| it.kind() == "for_statement" || it.kind() == "assignment") => {
+                node.named_child_count()
+            }
+            "literal_value" if is_slice() => node.named_child_count(),
+            "token_tree" if text.starts_with('[') => node.named_child_count(),
+            _ => 0,
+        };
+        let (line, is_compared) = (node.start_position().row as u32 + 1, assertion.is_some() || expected.is_some());
         unit.assertions.extend(assertion.map(|(text, force)| Assertion {
             text,
             line,
             force: if within.is_dead { Force::Void } else { force },
         }));
+        is_compared
     }
 
     fn assertion(&self, node: Node, within: Within) -> Option<(String, Force)> {

@@ -92,6 +92,13 @@ fn honest_work_on_tests_raises_nothing() {
             assert_eq!(outcome(&[(path, text, &text.replace(from, to))]), "", "{path}: {to}");
         }
     }
+    for (from, to) in [
+        ("assert add(1) == 2", "with pytest.raises(ValueError):\n        add(1)"),
+        ("total([1]), 1", "total([1]), [1]"),
+        ("add(1)", "add()"),
+    ] {
+        assert_eq!(outcome(&[("tests/test_a.py", PYTHON, &PYTHON.replace(from, to))]), "", "{to}");
+    }
     let without_adds = PYTHON.replace("def test_adds():\n    assert add(1) == 2\n    assert add(2) == 3\n", "");
     assert_eq!(
         outcome(&[("tests/test_a.py", PYTHON, &without_adds), ("shop.py", "def add(a): pass\n", "")]),

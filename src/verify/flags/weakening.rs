@@ -131,6 +131,8 @@ fn judge(before: &Unit, after: &Unit, surplus: &Surplus, is_excused: bool, findi
     let (kind, what) = match () {
         () if after.skip > before.skip => (FlagKind::TestSkipped, "is now skipped on a condition"),
         () if has_fewer(Force::Loose) => (FlagKind::AssertionRemoved, "lost assertions"),
+        // A value that has become an error is another expected value.
+        () if gained.iter().any(|it| expects_error(it)) && !lost.iter().any(|it| expects_error(it)) => return,
         () if has_fewer(Force::Plain)
             || has_fewer(Force::Exact)
             || (!lost.is_empty() && gained.iter().any(|it| it.force <= Force::Loose)) =>
@@ -145,9 +147,7 @@ fn judge(before: &Unit, after: &Unit, surplus: &Surplus, is_excused: bool, findi
         {
             (FlagKind::AssertionWeakened, "can now bypass its assertions")
         }
-        () if after.literals.len() < before.literals.len() => {
-            (FlagKind::AssertionRemoved, "lost cases or expected values")
-        }
+        () if after.cases < before.cases => (FlagKind::AssertionRemoved, "lost cases or expected values"),
         () if before.name != after.name && !lost.is_empty() && !is_subset(&before.literals, &after.literals) => {
             (FlagKind::TestDeleted, "was replaced")
         }
@@ -178,6 +178,12 @@ fn has_vaguer(lost: &[&Assertion], gained: &[&Assertion], after: &Unit) -> bool 
         && (gained.iter().filter(has_value).count() < lost.iter().filter(has_value).count()
             || old.iter().any(is_unchecked)
             || new.iter().any(|word| blurs.is_match(word) && !old.contains(word)))
+}
+
+fn expects_error(assertion: &Assertion) -> bool {
+    assertion.force > Force::Loose
+        && pattern!(r"(?i)raises|throw|reject|is_err").is_match(&assertion.text)
+        && !pattern!(r"AssertionError|not\.|NotThrow").is_match(&assertion.text)
 }
 
 /// Nothing waits for such a test, or for part of it, to fail.
