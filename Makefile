@@ -1,4 +1,4 @@
-.PHONY: run test lint build install
+.PHONY: run test test-agents lint build install
 
 run: build
 	@target/release/muster $(ARGS)
@@ -15,8 +15,14 @@ test:
 	@scripts/setup test
 	cargo test --locked
 
+# The real agents and a real sshd. With RECORD=1, it also renews the exchanges that `make test` replays.
+test-agents:
+	@scripts/setup agents
+	cargo test --locked --no-run
+	scripts/offline cargo test --locked --offline --test muster -- --ignored $(ARGS)
+
 lint:
 	@scripts/setup lint
 	cargo fmt --check
 	cargo clippy --all-targets --locked -- -D warnings
-	shellcheck scripts/setup .ci/run benches/flags/fetch
+	shellcheck scripts/* .ci/run benches/flags/fetch tests/agents/acp tests/agents/record tests/agents/replay

@@ -5,6 +5,7 @@
 
 pub mod cli;
 
+mod host;
 mod tui;
 
 mod engine;

@@ -10,7 +10,7 @@ const FLOORS: [&[&str]; 9] = [
     &["tools"],
     &["agent"],
     &["engine"],
-    &["tui"],
+    &["tui", "host"],
     &["cli"],
 ];
 
@@ -27,7 +27,7 @@ fn violations(module: &str, depth: usize, source: &str) -> Vec<String> {
         imports.captures_iter(code).flat_map(|found| found[1].split(',').map(first_word).collect::<Vec<_>>()).collect();
     let is_allowed = |target: &String| match module {
         _ if target == module || !FLOORS.concat().contains(&target.as_str()) => true,
-        "tui" => ["protocol", "config"].contains(&target.as_str()),
+        "tui" | "host" => ["protocol", "config"].contains(&target.as_str()),
         _ => floor(target) < floor(module),
     };
     let mut found: Vec<_> = targets.into_iter().filter(|target| !is_allowed(target)).collect();

@@ -13,7 +13,7 @@ fn p15_a_call_without_a_result_is_outcome_unknown_and_nothing_runs_again() {
             .script("go", [vec![bash(&format!("echo ran >> log; setsid {sleeper} & {sleeper}")), write("second", "")]]);
         let child = world.spawn(&["run", "go"]);
         sleeper.await_count(2);
-        assert_has(world.muster(&["task", "resume", "1", "more"]).exits(1).stderr, "open in another Muster");
+        assert_has(world.muster(&["task", "resume", "1", "more"]).exits(1).stderr, "at work in another Muster");
         assert_eq!(world.show(1)["state"], "working");
         signal(&child, Signal::KILL);
         Output::of(child);
@@ -44,24 +44,6 @@ fn a_call_in_flight_at_a_crash_stays_on_record_as_unknown() {
 }
 
 #[test]
-fn d3_after_a_hang_up_all_that_was_shown_is_still_there() {
-    let world = World::new(&[]);
-    world.model.script(
-        "go",
-        [vec![write("a.txt", "kept\n")], vec![text("Halfway thr"), Gate::default().wait()], vec![text("Finished.")]],
-    );
-    let mut terminal = world.open(&["go"]);
-    terminal.sees("Halfway thr");
-    terminal.signal(Signal::HUP);
-    terminal.ends();
-
-    let mut terminal = world.open(&["--continue"]);
-    ["Halfway thr", "+ kept", "Stopped."].iter().for_each(|part| terminal.sees(part));
-    terminal.press("\r");
-    terminal.sees("Finished.");
-}
-
-#[test]
 fn many_processes_share_one_home_and_one_checkout() {
     let world = World::new(&[]);
     let runs: Vec<_> =
@@ -88,7 +70,7 @@ fn a_database_from_a_newer_muster_is_left_alone() {
     let world = World::new(&[]);
     world.muster(&["task", "list"]).exits(0);
     let version = || world.database().pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)).unwrap();
-    assert_eq!(version(), 2);
+    assert_eq!(version(), 3);
     world.database().pragma_update(None, "user_version", 99).unwrap();
     assert_has(world.muster(&["task", "list"]).exits(1).stderr, "Upgrade Muster");
     assert_eq!(version(), 99);

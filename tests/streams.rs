@@ -314,7 +314,7 @@ fn p17_other_retries_are_bounded() {
     let world = World::new(&[]);
     let busy = vec![Step::Status(529, "retry-after-ms: 1\r\n", "Overloaded".into())];
     let output = world.run(vec![busy; 9], &[]).exits(3);
-    assert_eq!((world.model.requests("go").len(), output.stderr.matches("trying again in").count()), (5, 4));
+    assert_eq!((world.model.requests("go").len(), output.stderr.matches("trying again").count()), (5, 4));
 }
 
 #[test]

@@ -79,7 +79,10 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
             match key.as_str() {
                 "theme" => drop(Look::named(&value, "default")?),
                 "keymap" => drop(Look::named("dark", &value)?),
-                "agent" => Kind::named(&value).map(drop).map_err(|error| error.kind(ErrorKind::Other))?,
+                "agent" => {
+                    let settings = Config::load(&paths, &root, &Trust::default())?.settings;
+                    Kind::named(&value, &settings).map(drop).map_err(|error| error.kind(ErrorKind::Other))?
+                }
                 _ => {}
             }
             config::set(&file, &key, &value)?;

@@ -14,11 +14,14 @@ mod workstation;
 
 use crate::config::{Paths, Trust};
 use crate::engine::{Attendance, Setup, Watch};
-use crate::protocol::{Error, ErrorKind, Result, text};
+use crate::host::Host;
+use crate::protocol::{Client, Error, ErrorKind, ProcessId, Result, text};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use serde_json::{Value, json};
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 /// Agents propose, evidence decides, you accept.
 ///
@@ -37,6 +40,8 @@ struct Arguments {
 enum Command {
     /// Run one task without a screen
     Run(Reporting<run::Arguments>),
+    /// Return to a workstation that lost its terminal, or take its screen from another
+    Attach(workstation::Attach),
     /// List, inspect, resume, review, land or undo tasks
     #[command(visible_alias = "session")]
     Task(Reporting<task::Arguments>),
@@ -93,7 +98,7 @@ const USAGE: u8 = 64;
 
 fn exit_code(error: &Error) -> u8 {
     match error.kind {
-        ErrorKind::Other => 1,
+        ErrorKind::Other | ErrorKind::Elsewhere(_) => 1,
         ErrorKind::Checks => VERIFICATION_FAILED,
         ErrorKind::Agent => 3,
         ErrorKind::Usage => USAGE,
@@ -125,6 +130,7 @@ pub fn main() -> ExitCode {
     };
     ExitCode::from(match arguments.command {
         None => print(workstation::open(arguments.workstation), Format::Text),
+        Some(Command::Attach(arguments)) => print(workstation::attach(arguments), Format::Text),
         Some(Command::Run(command)) => command.finish(|arguments| Ok(run::run(arguments))),
         Some(Command::Task(command)) => command.finish(task::run),
         Some(Command::Project(command)) => command.finish(project::run),
@@ -137,9 +143,8 @@ pub fn main() -> ExitCode {
 
 /// A first word that is no command is a prompt, so a slip would become a paid call.
 fn mistaken_command(parser: &clap::Command, word: &str) -> Option<Error> {
-    const RESERVED: [&str; 12] = [
+    const RESERVED: [&str; 11] = [
         "acp",
-        "attach",
         "auth",
         "checkpoint",
         "doctor",
@@ -190,6 +195,7 @@ fn setup() -> Result<Setup> {
     let (attendance, watch) = (Attendance::Unattended, Watch::Off);
     Ok(Setup {
         paths: Paths::discover()?,
+        process: ProcessId::random(),
         attendance,
         watch,
         trust: Trust::default(),
@@ -198,20 +204,30 @@ fn setup() -> Result<Setup> {
     })
 }
 
-/// Starts an engine for `work`, and shuts it down afterwards, which saves every workspace.
-fn with_engine<T>(setup: Setup, work: impl AsyncFnOnce(&crate::protocol::Client) -> Result<T>) -> Result<T> {
-    // The engine only passes messages, and more workers would spend their time waking each other.
-    // Disk and git work have threads of their own, and so does the screen.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let result = runtime.block_on(async {
-        let client = crate::engine::start(setup);
-        let result = work(&client).await;
-        if let (Err(error), Ok(_)) = (client.shutdown().await, &result) {
-            complain(&error);
-        }
-        result
-    });
+/// The engine only passes messages, and more workers would spend their time waking each other.
+/// Disk and git work have threads of their own, and so does the screen.
+fn runtime() -> Result<tokio::runtime::Runtime> {
+    Ok(tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?)
+}
+
+fn with_engine<T>(setup: Setup, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
+    let runtime = runtime()?;
+    let result = runtime.block_on(with_host(setup, None, async |_, client| work(client).await));
     // A first snapshot that nobody waits for any more may still be running.
     runtime.shutdown_background();
+    result
+}
+
+/// Starts an engine for `work`, and shuts it down afterwards, which saves every workspace. `project` makes it a workstation's.
+async fn with_host<T>(
+    setup: Setup,
+    project: Option<PathBuf>,
+    work: impl AsyncFnOnce(&Arc<Host>, &Client) -> Result<T>,
+) -> Result<T> {
+    let (host, client) = Host::open(setup.paths.clone(), setup.process, project, crate::engine::start(setup))?;
+    let result = work(&host, &client).await;
+    if let (Err(error), Ok(_)) = (host.close().await, &result) {
+        complain(&error);
+    }
     result
 }

@@ -3,7 +3,7 @@
 use super::say;
 use crate::protocol::{
     CallState, Check, CheckState, Client, Detail, Entry, Event, FileDiff, Item, ItemId, State, Task, TaskId,
-    Verification, text,
+    Verification, now_ms, text,
 };
 use std::collections::{BTreeMap, HashMap};
 
@@ -76,8 +76,12 @@ impl Progress {
         let before = self.tasks.insert(task.id, task.clone()).unwrap_or_else(|| task.clone());
         match &task.state {
             State::Retrying { at_ms, reason } if before.state != task.state => {
-                let wait = text::duration((at_ms - crate::protocol::now_ms()).max(0) as u64);
-                self.say(task.id, &format!("{reason}; trying again in {wait}"));
+                let wait = u64::try_from(at_ms - now_ms()).ok().filter(|wait| *wait > 0);
+                let wait = wait.map(|wait| format!(" in {}", text::duration(wait))).unwrap_or_default();
+                self.say(task.id, &format!("{reason}; trying again{wait}"));
+            }
+            State::Quiet { since_ms } if before.state != task.state => {
+                self.say(task.id, &format!("the agent has been quiet for {} s", (now_ms() - since_ms) / 1000))
             }
             state if self.roots != [task.id] && before.state.is_live() && !state.is_live() => self.release(task.id),
             _ => {}

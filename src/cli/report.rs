@@ -205,8 +205,18 @@ pub fn verification_json(verification: Option<&Verification>) -> Value {
 }
 
 pub fn model_json(task: &Task) -> Option<Value> {
-    let (provider, model) = task.options.model.as_ref().filter(|_| !task.is_shell())?.split_once('/')?;
-    let (usage, cost) = (task.usage, task.usage.and_then(|usage| usage.cost));
+    let (provider, model) = match task.options.external() {
+        Some(agent) => (agent, task.agents_model.as_deref()),
+        None => task
+            .options
+            .model
+            .as_ref()
+            .filter(|_| !task.is_shell())?
+            .split_once('/')
+            .map(|(provider, model)| (provider, Some(model)))?,
+    };
+    let (usage, cost) =
+        (task.usage.filter(|usage| usage.input + usage.output > 0), task.usage.and_then(|usage| usage.cost));
     Some(json!({
         "provider": provider,
         "selectedModel": model,

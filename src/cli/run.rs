@@ -16,8 +16,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 
-pub const MODEL_HELP: &str = "The model, such as anthropic/claude-opus-5-5";
-pub const AGENT_HELP: &str = "The agent: muster, or shell to run each message as a command line";
+pub const MODEL_HELP: &str = "The model, such as anthropic/claude-opus-5-5; an external agent also takes its own names";
+pub const AGENT_HELP: &str = "The agent: muster, shell, claude-code, codex, opencode, pi, gemini, or a configured one";
 const SECOND_INTERRUPT: i32 = 130;
 
 #[derive(clap::Args)]
@@ -60,7 +60,7 @@ pub struct Flags {
     /// Apply this verdict too, and exit 0 for it; repeatable
     #[arg(long, value_name = "VERDICT", value_parser = ["verified", "unverified", "suspect", "no-regressions", "failed"])]
     accept: Vec<String>,
-    /// Allow without asking: network, fetch, commit, push, a tool's name, or TOOL(GLOB); repeatable
+    /// Allow without asking: network, fetch, commit, push, trust, a tool's name, or TOOL(GLOB); repeatable
     #[arg(long, value_name = "RULE")]
     allow: Vec<Rule>,
     /// Make no call that could take the task and its sub-agents past this many dollars
@@ -69,7 +69,7 @@ pub struct Flags {
     /// Stop after this many seconds, checks included
     #[arg(long, value_name = "S", value_parser = positive)]
     timeout: Option<f64>,
-    /// Trust the project's .muster.toml for this run
+    /// Trust the project's .muster.toml, and its settings for external agents, for this run
     #[arg(long)]
     trust: bool,
     /// Run commands unconfined, without asking
@@ -134,6 +134,7 @@ pub fn resume(id: TaskId, next: Next, flags: Flags) -> Printed {
         }
         with_engine(flags.setup(&task.root)?, async |client| {
             let begin = async || {
+                client.let_go(id).await?;
                 client.configure(id, flags.onto(task.options.clone())).await?;
                 match next {
                     Next::Message(text) => client.send(id, text).await?,
@@ -193,7 +194,8 @@ impl Flags {
             None if self.watch => Watch::Events,
             None => Watch::Off,
         };
-        Ok(Setup { trust, watch, allow: self.allow.clone(), no_sandbox: self.no_sandbox, ..setup })
+        let allow = self.allow.iter().cloned().chain("trust".parse().ok().filter(|_| self.trust)).collect();
+        Ok(Setup { trust, watch, allow, no_sandbox: self.no_sandbox, ..setup })
     }
 
     /// Prints the tasks' progress until they are over, then applies the best result if its verdict allows.

@@ -44,6 +44,10 @@ enum Action {
         #[command(flatten)]
         flags: Box<run::Flags>,
     },
+    /// Send a message to a task that another Muster is working on
+    Steer { id: i64, message: String },
+    /// Stop a task, in whichever Muster it runs
+    Stop { id: i64 },
     /// Print the pending change, or else the last accepted one, as a patch for `git apply`
     Diff {
         id: i64,
@@ -86,9 +90,12 @@ enum Action {
     /// Have another agent review the pending change
     Review {
         id: i64,
-        /// The reviewer; by default the task's own model
+        /// The reviewer, as a model for Muster's own agent; by default the task's own
         #[arg(long, value_name = "PROVIDER/MODEL")]
         model: Option<String>,
+        /// The reviewer, as an agent
+        #[arg(long, value_name = "NAME", conflicts_with = "model")]
+        agent: Option<String>,
     },
     /// Take files and conversation back to before a turn; `task show` numbers them
     Rewind { id: i64, turn: usize },
@@ -121,6 +128,19 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
             Ok(list(&client.tasks((!all).then(|| ".".into()), None, limit as usize).await?, all))
         }
         Action::Show { id } => show(client, TaskId(id)).await,
+        Action::Steer { id, message } => {
+            if !client.family(TaskId(id)).await?[0].state.is_live() {
+                return Err(Error::new(format!("task {id} is not working"))
+                    .hint(format!("Use `muster task resume {id} MESSAGE`.")));
+            }
+            client
+                .send(TaskId(id), message)
+                .await
+                .map(|()| said(TaskId(id), format!("Task {id} gets it at its next step.")))
+        }
+        Action::Stop { id } => {
+            client.stop(TaskId(id)).await.map(|()| said(TaskId(id), format!("Task {id} is at rest.")))
+        }
         Action::Diff { id, snapshot } => diff(client, TaskId(id), snapshot).await,
         Action::Accept { choice, anyway } => {
             let (task, selection) = choice.select(client).await?;
@@ -129,6 +149,8 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
             Ok(decided(task.id, client.accept(task.id, selection, gate).await?.or_error(task.id)?))
         }
         Action::Commit { choice, message, branch, push, accepted, anyway } => {
+            // Git then runs with this terminal and login.
+            client.let_go(choice.id()).await?;
             let (task, selection) = choice.select_if_pending(client).await?;
             if selection.is_some() && !accepted {
                 choice.refuse_marked(client).await?;
@@ -145,7 +167,7 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
         Action::Reject(choice) => {
             Ok(decided(choice.id(), client.reject(choice.id(), choice.select(client).await?.1).await?))
         }
-        Action::Review { id, model } => review(client, TaskId(id), model).await,
+        Action::Review { id, model, agent } => review(client, TaskId(id), model.or(agent)).await,
         Action::Rewind { id, turn } => {
             let kept = client.rewind(TaskId(id), turn).await?.id;
             let summary = format!("Rewound task {id} to before turn {turn}. Task {kept} keeps what came after.");
@@ -262,6 +284,7 @@ async fn show(client: &Client, id: TaskId) -> Result<Printed> {
     fields["snapshots"] =
         snapshots.iter().map(|saved| json!({"snapshot": saved.number, "before": saved.before})).collect();
     fields["transcript"] = items.iter().map(|item| json!(item.entry)).collect();
+    fields["conversation"] = json!(task.conversation.as_ref().map(|conversation| &conversation.id));
     fields["queued"] = json!(task.queued);
     Ok(Printed::new(lines.join("\n"), fields))
 }

@@ -61,7 +61,8 @@ impl Config {
         }
         let mut settings: Settings = table.clone().try_into()?;
         let sandbox = &mut settings.sandbox;
-        for path in sandbox.read.iter_mut().chain(&mut sandbox.write).chain(&mut sandbox.sockets) {
+        let of_agents = settings.agents.values_mut().flat_map(|agent| agent.read.iter_mut().chain(&mut agent.write));
+        for path in sandbox.read.iter_mut().chain(&mut sandbox.write).chain(&mut sandbox.sockets).chain(of_agents) {
             *path = path.strip_prefix("~").map_or_else(|_| root.join(&*path), |rest| paths.home.join(rest));
         }
         Ok(Self { settings, table, warnings })
@@ -101,7 +102,7 @@ fn overlay(table: &mut Table, upper: Table) {
         match (table.get_mut(&key), value) {
             // A set of checks is one definition of "passes"; two sets do not mix.
             (Some(Value::Table(lower)), Value::Table(upper)) if key != "checks" => overlay(lower, upper),
-            (Some(Value::Array(lower)), Value::Array(upper)) => lower.extend(upper),
+            (Some(Value::Array(lower)), Value::Array(upper)) if key != "command" => lower.extend(upper),
             (_, value) => drop(table.insert(key, value)),
         }
     }

@@ -1,6 +1,6 @@
 //! Where Muster keeps things. Finding them creates nothing.
 
-use crate::protocol::{Context, Result};
+use crate::protocol::{Context, Presence, ProcessId, Result, TaskId};
 use etcetera::BaseStrategy;
 use sha2::{Digest, Sha256};
 use std::os::unix::fs::DirBuilderExt;
@@ -30,6 +30,27 @@ impl Paths {
 
     pub fn locks(&self) -> PathBuf {
         self.state.join("locks")
+    }
+
+    /// Each running Muster's socket, and the file that says how to reach it.
+    pub fn processes(&self) -> PathBuf {
+        self.state.join("processes")
+    }
+
+    /// Absent once the process has ended, since it holds a lock on that file.
+    pub fn presence(&self, process: ProcessId) -> Option<Presence> {
+        let file = std::fs::File::open(self.processes().join(process.to_string())).ok()?;
+        file.try_lock_shared().err()?;
+        serde_json::from_str(&std::io::read_to_string(file).ok()?).ok()
+    }
+
+    /// The home folder of a task's external agent, while that runs.
+    pub fn lodging(&self, task: TaskId) -> PathBuf {
+        self.state.join("agents/homes").join(task.to_string())
+    }
+
+    pub fn agent_caches(&self, agent: &str) -> PathBuf {
+        self.state.join("agents/caches").join(agent.replace(['/', '.'], "-"))
     }
 
     pub fn projects(&self) -> PathBuf {

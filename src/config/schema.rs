@@ -5,6 +5,7 @@ use serde::de::{Error, MapAccess, Visitor, value::MapAccessDeserializer};
 use serde::{Deserialize, Deserializer};
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
+use std::path::PathBuf;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -13,11 +14,13 @@ pub struct Settings {
     pub agent: String,
     pub theme: String,
     pub keymap: String,
+    pub notify: Notify,
     pub repairs: u32,
     /// In seconds.
     pub slow_check: f64,
     pub disk_limit_gb: f64,
     pub providers: BTreeMap<String, ProviderTable>,
+    pub agents: BTreeMap<String, AgentTable>,
     /// Absent means "detect them"; an empty table means "none".
     checks: Option<BTreeMap<String, CheckEntry>>,
     pub sandbox: Openings,
@@ -40,6 +43,27 @@ impl Settings {
         };
         Some(self.checks.as_ref()?.iter().map(spec).collect())
     }
+}
+
+/// How the terminal is told that a task has finished or asks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Notify {
+    #[default]
+    Both,
+    Bell,
+    Desktop,
+    Off,
+}
+
+/// Any agent that speaks ACP, or more for one that Muster knows.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentTable {
+    pub command: Vec<String>,
+    pub env: Vec<String>,
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

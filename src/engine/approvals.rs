@@ -1,17 +1,21 @@
 //! The one queue of things that wait for the user.
 
+use super::agents::standing_mark;
 use super::{Engine, Live, locked};
-use crate::protocol::{Answer, Approval, ApprovalId, Error, Event, Permission, Request, Result, text};
+use crate::protocol::{
+    Answer, Approval, ApprovalId, DENIED, Deed, Error, ErrorKind, Event, Permission, Petition, Request, Result, Ruling,
+    State, USER_SAID, text,
+};
 use crate::tools::Decision;
 use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 use tokio::sync::oneshot;
 
 #[derive(Default)]
 pub struct Queue {
     /// An id is never used twice, so an answer cannot reach a later request.
-    last_id: AtomicI64,
+    last_id: AtomicU32,
     waiting: Mutex<BTreeMap<ApprovalId, (Approval, oneshot::Sender<Answer>)>>,
 }
 
@@ -24,9 +28,12 @@ impl Queue {
 impl Engine {
     pub(super) fn answer(&self, id: ApprovalId, answer: Answer) -> Result<()> {
         let gone = || Error::new("that request no longer waits");
+        if id.process() != self.setup.process {
+            return Err(gone().kind(ErrorKind::Elsewhere(id.process())));
+        }
         let (approval, asker) = locked(&self.approvals.waiting).remove(&id).ok_or_else(gone)?;
         if let Request::Permission { permission, always } = &approval.request
-            && (answer == Answer::Always || (answer == Answer::Once && matches!(permission, Permission::Fetch(_))))
+            && (answer == Answer::Always || (answer == Answer::Once && permission.is_asked_once()))
         {
             let root = self.task(approval.task)?.root;
             always.iter().try_for_each(|rule| self.store.add_rule(&root, rule))?;
@@ -41,10 +48,33 @@ impl Engine {
         }
         asker.send(answer).map_err(|_| gone())
     }
+
+    pub(super) fn announce_approvals(&self) {
+        let waiting = locked(&self.approvals.waiting);
+        waiting.values().for_each(|(approval, _)| self.bus.publish(Event::Asked { approval: approval.clone() }));
+    }
 }
 
 impl Live {
     pub(super) async fn approve(&self, permission: Permission) -> Result<()> {
+        self.decide(permission).await?.map(drop).map_err(Error::new)
+    }
+
+    pub(super) async fn rule_on(&self, petition: Petition) -> Result<Ruling> {
+        let index = match self.decide(Permission::Agent(petition.clone())).await? {
+            Ok(Answer::Standing(index)) if index < petition.always.len() => index,
+            Ok(_) => return Ok(Ruling::Once),
+            Err(denial) => return Ok(Ruling::Deny(denial)),
+        };
+        if let Some((rule, agent)) = petition.always[index].rule.as_ref().zip(self.task().options.agent) {
+            self.engine.store.add_rule(&self.workspace().project.root, &(standing_mark(&agent) + rule))?;
+        }
+        Ok(Ruling::Always(index))
+    }
+
+    /// The yes, or the denial as the agent and the report get it.
+    async fn decide(&self, permission: Permission) -> Result<Result<Answer, String>> {
+        let deed = if let Permission::Agent(petition) = &permission { Some(petition.deed) } else { None };
         let (rules, store) = (self.rules()?, &self.engine.store);
         let mut decision = rules.policy.decide(&permission);
         if matches!(decision, Decision::Ask(_)) {
@@ -53,7 +83,11 @@ impl Live {
                 rules.policy.clone().allowing(granted.iter().filter_map(|rule| rule.parse().ok())).decide(&permission);
         }
         let why = match decision {
-            Decision::Allow => return Ok(()),
+            Decision::Allow => return Ok(Ok(Answer::Once)),
+            // The sandbox keeps both to what Muster's own agent does unasked.
+            Decision::Ask(_) if !self.engine.is_attended() && matches!(deed, Some(Deed::Edit | Deed::Read)) => {
+                return Ok(Ok(Answer::Once));
+            }
             Decision::Deny(rule) => format!("the rule {rule} forbids it"),
             Decision::Ask(always) if !self.engine.is_attended() => {
                 let flags = always
@@ -67,22 +101,24 @@ impl Live {
                 }
             }
             Decision::Ask(always) => {
+                // An external agent brings "always" options of its own.
+                let always = if deed.is_some() { Vec::new() } else { always };
                 match self.put_to_user(Request::Permission { permission: permission.clone(), always }).await {
-                    Some(Answer::Once | Answer::Always) => return Ok(()),
+                    Some(yes @ (Answer::Once | Answer::Always | Answer::Standing(_))) => return Ok(Ok(yes)),
                     Some(Answer::Deny { reason } | Answer::Reply(reason)) if !reason.trim().is_empty() => {
-                        format!("the user said: {reason}")
+                        format!("{USER_SAID}{reason}")
                     }
                     _ => "the user said no".into(),
                 }
             }
         };
         let denial = format!(
-            "Permission to {} ({}) was denied: {why}",
+            "{DENIED}{} ({}) was denied: {why}",
             permission.action(),
             text::headline(&permission.subject(), 200)
         );
         self.lineage().try_for_each(|live| live.update(|task| task.denials.push(denial.clone())))?;
-        Err(Error::new(denial))
+        Ok(Err(denial))
     }
 
     pub(super) async fn ask(&self, text: String, choices: Vec<String>) -> Option<String> {
@@ -98,20 +134,26 @@ impl Live {
         if !engine.is_attended() {
             return None;
         }
-        let id = ApprovalId(engine.approvals.last_id.fetch_add(1, Ordering::Relaxed) + 1);
+        let id = engine.setup.process.approval(engine.approvals.last_id.fetch_add(1, Ordering::Relaxed));
         let (approval, (asker, answer)) = (Approval { id, task: self.id, request }, oneshot::channel());
         locked(&engine.approvals.waiting).insert(id, (approval.clone(), asker));
         engine.bus.publish(Event::Asked { approval });
-        let _leave = Leave(engine, id);
+        let _leave = Leave(self, id);
+        self.update(|task| task.state.is_live().then(|| task.state = State::Waiting)).ok();
         answer.await.ok()
     }
 }
 
-struct Leave<'a>(&'a Engine, ApprovalId);
+struct Leave<'a>(&'a Live, ApprovalId);
 
 impl Drop for Leave<'_> {
     fn drop(&mut self) {
-        locked(&self.0.approvals.waiting).remove(&self.1);
-        self.0.bus.publish(Event::Settled { approval: self.1 });
+        let Self(live, id) = *self;
+        let approvals = &live.engine.approvals;
+        locked(&approvals.waiting).remove(&id);
+        live.engine.bus.publish(Event::Settled { approval: id });
+        if !approvals.waiting().iter().any(|other| other.task == live.id) {
+            live.update(|task| (task.state == State::Waiting).then(|| task.state = State::Working)).ok();
+        }
     }
 }

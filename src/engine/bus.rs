@@ -34,7 +34,7 @@ impl Bus {
     pub fn subscribe(&self, after: u64, subscriber: UnboundedSender<(u64, Event)>) {
         let mut bus = locked(&self.0);
         let gap =
-            bus.recent.front().filter(|(oldest, _)| after + 1 < *oldest).map(|(oldest, _)| (oldest - 1, Event::Gap));
+            bus.recent.front().filter(|(oldest, _)| after < *oldest - 1).map(|(oldest, _)| (oldest - 1, Event::Gap));
         for event in gap.into_iter().chain(bus.recent.iter().filter(|(number, _)| *number > after).cloned()) {
             subscriber.send(event).ok();
         }

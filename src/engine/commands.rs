@@ -3,7 +3,6 @@
 use super::{Engine, Live, locked};
 use crate::agent::Kind;
 use crate::protocol::{Command, Error, ErrorKind, Event, Options, Overview, Reply, Result, Task, TaskId, now_ms, text};
-use crate::provider::Model;
 use crate::workspace::{Location, Objects};
 use crate::{process, tools};
 use std::path::Path;
@@ -17,7 +16,7 @@ impl Engine {
             Command::Pick { task } => Reply::Pick(self.own(task).await?.pick().await?),
             Command::Send { task, text } => Reply::Send(self.own(task).await?.send(text)?),
             Command::Resume { task } => Reply::Resume(self.own(task).await?.resume()?),
-            Command::Configure { task, options } => Reply::Configure(self.own(task).await?.configure(options)?),
+            Command::Configure { task, options } => Reply::Configure(self.own(task).await?.configure(options).await?),
             Command::Stop { task } => {
                 self.own(task).await?.stop().await;
                 Reply::Stop(())
@@ -60,6 +59,17 @@ impl Engine {
             }
             Command::Close { task } => Reply::Close(self.close(task).await?),
             Command::Answer { approval, answer } => Reply::Answer(self.answer(approval, answer)?),
+            Command::OpenClient { task } => Reply::OpenClient(self.own(task).await?.open_client().await?),
+            Command::Console { input } => Reply::Console(self.console.feed(input)),
+            Command::LetGo { task } => Reply::LetGo(self.let_go(task).await?),
+            Command::Recover {} => Reply::Recover(self.recover_orphans().await?),
+            Command::Announce {} => Reply::Announce(self.announce()),
+            Command::Attach { screen, variables } => Reply::Attach(self.attach(screen, variables)),
+            Command::SaveDesk { folder, desk } => {
+                Reply::SaveDesk(self.store.save_desk(self.setup.process, &self.locate(&folder)?.root, desk.as_ref())?)
+            }
+            Command::TakeDesk { folder } => Reply::TakeDesk(self.take_desk(&folder)?),
+            Command::Rest {} => Reply::Rest(self.rest().await),
             Command::Shutdown {} => {
                 let roots: Vec<_> =
                     locked(&self.tasks).values().filter(|live| live.parent.is_none()).cloned().collect();
@@ -71,6 +81,9 @@ impl Engine {
             }
 
             Command::Overview { folder } => Reply::Overview(self.overview(&folder)?),
+            Command::Agents { folder } => {
+                Reply::Agents(Kind::installed(&self.rules(&self.locate(&folder)?.root)?.config.settings))
+            }
             Command::Sandbox { folder } => {
                 let limit = self.rules(&self.locate(&folder)?.root)?.config.settings.sandbox.level;
                 Reply::Sandbox(process::level(limit).await)
@@ -132,15 +145,15 @@ impl Engine {
 
     fn overview(&self, folder: &Path) -> Result<Overview> {
         let root = self.locate(folder)?.root;
-        let (project, config) = (self.project(&root), self.rules(&root)?.config);
-        let model = project.check_is_workable().and_then(|()| match Kind::named(&config.settings.agent)? {
-            Kind::Own => Model::resolve(&config.settings, None).map(|model| model.name),
-            Kind::Shell => Ok(config.settings.agent.clone()),
+        let (project, rules) = (self.project(&root), self.rules(&root)?);
+        let model = project.check_is_workable().and_then(|()| match rules.kind(&Options::default())? {
+            Kind::Own => rules.model(None).map(|model| model.name),
+            other => Ok(other.name().into()),
         });
         Ok(Overview {
             branch: project.branch(),
             model,
-            warnings: config.warnings,
+            warnings: rules.config.warnings,
             has_seen_card: self.setup.paths.card(&root).exists(),
         })
     }
@@ -160,22 +173,4 @@ impl Engine {
 
 pub(super) fn new_task(prompt: String) -> Task {
     Task { title: text::headline(&prompt, 80), created_ms: now_ms(), queued: vec![prompt], ..Task::default() }
-}
-
-impl Live {
-    fn configure(&self, options: Options) -> Result<()> {
-        tools::check_names(options.tools.as_deref().unwrap_or_default())?;
-        if options.agent != self.task().options.agent && self.task().change.is_some() {
-            return Err(
-                Error::new(format!("task {} has begun, so it keeps its agent", self.id)).hint("Start a new task.")
-            );
-        }
-        if options.model.is_some() && options.model != self.task().options.model {
-            Model::resolve(
-                &self.engine.rules(&self.workspace().project.root)?.config.settings,
-                options.model.as_deref(),
-            )?;
-        }
-        self.update(|task| task.options = Options { in_place: task.options.in_place, ..options })
-    }
 }

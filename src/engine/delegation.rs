@@ -3,8 +3,9 @@
 use super::Live;
 use super::commands::new_task;
 use crate::agent::Kind;
-use crate::protocol::{Brief, Change, Error, Options, Outcome, Result, State, Task, TaskId, Tone, final_answer, text};
-use crate::provider::Model;
+use crate::protocol::{
+    Brief, Change, Error, Options, Outcome, Permission, Result, State, Task, TaskId, Tone, final_answer, text,
+};
 use crate::workspace::OnConflict;
 use std::sync::Arc;
 
@@ -22,21 +23,28 @@ impl Live {
         let (rules, parent) = (self.rules()?, self.task());
         let settings = &rules.config.settings;
         let agent = brief.agent.unwrap_or_else(|| "muster".into());
-        let model = match Kind::named(&agent)? {
-            Kind::Own => {
-                Some(Model::resolve(settings, brief.model.as_deref().or(parent.options.model.as_deref()))?.name)
-            }
-            Kind::Shell
-                if parent.options.tools.as_ref().is_none_or(|tools| tools.iter().any(|tool| tool == "bash")) =>
-            {
-                None
+        let inherited = parent.options.model.clone().filter(|_| agent == "muster");
+        let mut options =
+            Options { agent: Some(agent), model: brief.model.or(inherited), in_place: false, ..parent.options };
+        let kind = rules.kind(&options)?;
+        options.agent = Some(kind.name().into());
+        match &kind {
+            Kind::Own => options.model = Some(rules.model(options.model.as_deref())?.name),
+            Kind::Shell if options.tools.as_ref().is_none_or(|tools| tools.iter().any(|tool| tool == "bash")) => {
+                options.model = None
             }
             Kind::Shell => return Err(Error::new("this task may not run commands")),
-        };
+            Kind::External(_) => {}
+        }
         if brief.prompt.trim().is_empty() {
             return Err(Error::new("the task is empty"));
         }
         let (limit, turn) = (settings.delegation.count, self.control().turn.clone());
+        if let (Kind::External(profile), Some(turn)) = (&kind, &turn) {
+            let consent =
+                self.approve(Permission::Delegate { agent: profile.name.clone(), vendor: profile.vendor().into() });
+            turn.run_until_cancelled(consent).await.ok_or_else(|| Error::new("the turn was stopped"))??;
+        }
         if self.root().count_delegation() > limit {
             return Err(Error::new(format!("the limit of {} is reached", text::count(limit, "sub-agent")))
                 .hint("Do the rest yourself."));
@@ -44,7 +52,6 @@ impl Live {
         // Held until the task has its number, so that sub-agents are numbered as they were asked for.
         let moving = self.moving.lock().await;
         let head = self.refresh_while_moving().await?.head;
-        let options = Options { agent: Some(agent), model, in_place: false, ..parent.options };
         let change = Some(Change { base: head.clone(), head });
         let task = Task {
             parent: Some(self.id),

@@ -3,7 +3,7 @@
 use super::Live;
 use crate::process::Terminal;
 use crate::protocol::{
-    Answer, Branched, Change, Decided, Delivery, Error, Event, Gate, Landing, Permission, Proposal, Request, Result,
+    Answer, Branched, Change, Decided, Delivery, Error, Gate, Landing, Permission, Proposal, Request, Result,
     Selection, Tone, TreeId, Verdict, Verification, text,
 };
 use crate::store::{Landed, Posting};
@@ -306,24 +306,15 @@ impl Live {
 
     /// Under a screen git first runs without the terminal, and gets it only if it must ask for something.
     async fn lending_terminal<T, F: Future<Output = Result<T>>>(&self, run: impl Fn(Terminal) -> F) -> Result<T> {
-        struct Loan<'a>(&'a Live);
-        impl Drop for Loan<'_> {
-            fn drop(&mut self) {
-                self.0.engine.bus.publish(Event::TerminalFree);
-            }
-        }
         if !self.engine.is_attended() {
             return run(Terminal::Lent).await;
         }
-        let error = match run(Terminal::Withheld).await {
-            Err(error) if needs_terminal(&error) => error,
-            other => return other,
-        };
-        let _loan = Loan(self);
-        if self.put_to_user(Request::Terminal).await == Some(Answer::Once) {
-            run(Terminal::Lent).await
-        } else {
-            Err(error)
+        match run(Terminal::Withheld).await {
+            Err(error) if needs_terminal(&error) => {
+                let greeting = "Git needs the terminal. Muster comes back when it is done.".into();
+                self.with_console(greeting, |terminal| run(Terminal::Console(terminal))).await
+            }
+            other => other,
         }
     }
 }

@@ -33,10 +33,25 @@ impl Journal {
     }
 
     fn show(&self, item: Item) {
-        if matches!(item.entry, Entry::Thinking { .. } | Entry::Text { .. } | Entry::Call(_)) {
+        let is_over = matches!(item.entry, Entry::Call(Call { state: CallState::Done(_), .. }));
+        if !is_over && matches!(item.entry, Entry::Thinking { millis: None, .. } | Entry::Text { .. } | Entry::Call(_))
+        {
             locked(&self.open).insert(item.id, (item.clone(), false));
         }
         self.engine.bus.publish(Event::Item { task: self.task, item });
+    }
+
+    /// For a screen that joins in mid-stream, when the store lags behind.
+    pub fn announce(&self) {
+        let open = locked(&self.open);
+        let latest = open
+            .values()
+            .map(|(item, _)| item)
+            .filter(|item| !matches!(item.entry, Entry::Call(_)))
+            .max_by_key(|item| item.id);
+        latest
+            .into_iter()
+            .for_each(|item| self.engine.bus.publish(Event::Item { task: self.task, item: item.clone() }));
     }
 
     pub fn append(&self, id: ItemId, text: String) {

@@ -5,6 +5,7 @@ use super::delegation::News;
 use super::journal::Journal;
 use super::repairs::Repairs;
 use super::{Engine, Rules, locked};
+use crate::agent::{Guest, Kind};
 use crate::protocol::{
     Change, Detail, Entry, Error, Event, Result, Stat, Task, TaskHandle, TaskId, Tone, TreeId, Verification, text,
 };
@@ -20,6 +21,7 @@ pub struct Live {
     pub id: TaskId,
     pub parent: Option<Arc<Live>>,
     pub bench: Arc<Bench>,
+    pub guest: Arc<Guest>,
     pub journal: Journal,
     /// Held while base or head moves. Take a parent's before a child's.
     pub moving: tokio::sync::Mutex<()>,
@@ -31,6 +33,8 @@ pub struct Live {
     pub gone: CancellationToken,
     /// Wakes a turn that waits for sub-agents.
     pub news: Notify,
+    /// Wakes an agent that can be steered in mid-step.
+    pub messaged: Notify,
     record: Mutex<Task>,
     control: Mutex<Control>,
     activity: watch::Sender<Activity>,
@@ -56,6 +60,8 @@ pub struct Control {
     pub has_delivered: bool,
     /// The next message to reach the agent begins a turn, and does not steer one.
     pub is_turn_new: bool,
+    /// The turn that begins is a visit to the agent's own client.
+    pub opens_client: bool,
     pub repairs: Repairs,
     /// How often the checks ran again because the checkout had moved.
     pub rechecks: u32,
@@ -99,12 +105,14 @@ impl Live {
             id,
             parent,
             bench,
+            guest: Arc::default(),
             journal,
             moving,
             checking,
             landing,
             gone,
             news,
+            messaged: Notify::new(),
             record,
             control,
             activity,
@@ -132,6 +140,12 @@ impl Live {
             saved?;
         }
         Ok(value)
+    }
+
+    pub fn republish(&self) {
+        let record = locked(&self.record);
+        self.engine.bus.publish(Event::Task { task: Box::new(record.clone()) });
+        self.journal.announce();
     }
 
     pub fn control(&self) -> MutexGuard<'_, Control> {
@@ -167,8 +181,15 @@ impl Live {
 
     /// The user's own command lines are read by no model, so they get what the checks get.
     pub fn provisions(&self) -> Result<Provisions> {
-        let is_users = self.task().is_shell() && self.parent.is_none();
-        self.rules().map(|rules| if is_users { rules.provisions_for_checks() } else { rules.provisions_for_models() })
+        let (task, rules) = (self.task(), self.rules()?);
+        let is_users = task.is_shell() && self.parent.is_none();
+        let mut provisions = if is_users { rules.provisions_for_checks() } else { rules.provisions_for_models() };
+        if let Some(Ok(Kind::External(profile))) =
+            task.options.external().map(|name| Kind::named(name, &rules.config.settings))
+        {
+            provisions.copy.extend_from_slice(profile.local_files());
+        }
+        Ok(provisions)
     }
 
     /// The user may have changed the settings. In place, so may the agent, so there they stay.
@@ -191,6 +212,11 @@ impl Live {
     pub async fn wait(&self) -> Task {
         self.until(|activity| activity.turns + activity.checks == 0).await;
         self.task()
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        let Activity { turns, checks, .. } = *self.activity.borrow();
+        turns + checks == 0 && self.landing.try_lock().is_ok()
     }
 
     pub fn is_in_turn(&self) -> bool {

@@ -1,11 +1,14 @@
 //! Owns the tasks: starts, steers, stops, checks, lands and recovers them.
 
+mod agents;
 mod approvals;
+mod attendance;
 mod bus;
 mod card;
 mod checkout;
 mod checks;
 mod commands;
+mod console;
 mod delegation;
 mod delivery;
 mod journal;
@@ -23,7 +26,7 @@ mod turn;
 mod upkeep;
 
 use crate::config::{Config, Paths, Trust};
-use crate::protocol::{Client, Envelope, Level, Result, Task, TaskId};
+use crate::protocol::{Client, Envelope, Level, ProcessId, Result, Task, TaskId};
 use crate::store::Store;
 use crate::tools::{Policy, Rule};
 use crate::workspace::{ENV_FILES, Project, Provisions, blocking};
@@ -38,6 +41,7 @@ use tokio::sync::mpsc;
 #[derive(Clone)]
 pub struct Setup {
     pub paths: Paths,
+    pub process: ProcessId,
     pub attendance: Attendance,
     pub watch: Watch,
     pub trust: Trust,
@@ -67,6 +71,13 @@ pub fn start(setup: Setup) -> Client {
     client
 }
 
+/// The projects in which a workstation ended without the user having quit, latest first.
+pub fn left_desks(paths: &Paths) -> Result<Vec<PathBuf>> {
+    let store = paths.database().exists().then(|| Store::open(&paths.database())).transpose()?;
+    let desks = store.map(|store| attendance::left(&store, paths)).transpose()?;
+    Ok(desks.into_iter().flatten().map(|(_, root)| root).collect())
+}
+
 async fn serve(setup: Setup, mut envelopes: mpsc::UnboundedReceiver<Envelope>) {
     let engine = Engine::open(setup).await;
     while let Some(envelope) = envelopes.recv().await {
@@ -86,6 +97,7 @@ struct Engine {
     store: Store,
     bus: bus::Bus,
     approvals: approvals::Queue,
+    console: console::Console,
     projects: Mutex<HashMap<PathBuf, Arc<Project>>>,
     /// The tasks that this process owns.
     tasks: Mutex<BTreeMap<TaskId, Arc<Live>>>,
@@ -125,9 +137,18 @@ impl Engine {
             [paths.locks(), paths.projects()].iter().try_for_each(|folder| Paths::create(folder))?;
             Store::open(&paths.database())
         });
-        let (bus, approvals, projects, tasks, adoption, sub_agent_checks) = Default::default();
-        let engine =
-            Arc::new(Self { setup, store: store.await?, bus, approvals, projects, tasks, adoption, sub_agent_checks });
+        let (bus, approvals, console, projects, tasks, adoption, sub_agent_checks) = Default::default();
+        let engine = Arc::new(Self {
+            setup,
+            store: store.await?,
+            bus,
+            approvals,
+            console,
+            projects,
+            tasks,
+            adoption,
+            sub_agent_checks,
+        });
         engine.recover_orphans().await?;
         Ok(engine)
     }
@@ -142,7 +163,7 @@ impl Engine {
         let settings = &mut config.settings;
         if self.setup.no_sandbox {
             settings.sandbox.level = Level::None;
-            settings.permissions.allow.extend(["bash".into(), "network".into()]);
+            settings.permissions.allow.extend(["bash", "network", "trust"].map(String::from));
         }
         let policy = Policy::new(&settings.permissions.allow, &settings.permissions.deny)?;
         Ok(Rules { policy: policy.allowing(self.setup.allow.clone()), config })

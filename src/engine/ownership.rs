@@ -1,9 +1,12 @@
 //! One process owns a task, by a file lock. A task that is claimed but not locked has lost its process.
 
 use super::{Engine, Live, locked};
-use crate::protocol::{Change, Context, Error, Event, Result, State, Task, TaskId, Tone, Verification};
+use crate::protocol::{
+    Change, Context, Error, ErrorKind, Event, ProcessId, Result, State, Task, TaskId, Tone, Verification,
+};
 use futures_util::future::BoxFuture;
 use std::fs::{File, TryLockError};
+use std::io::Write;
 use std::sync::Arc;
 
 impl Engine {
@@ -48,12 +51,30 @@ impl Engine {
     }
 
     fn lock(&self, id: TaskId) -> Result<File> {
-        let file = File::create(self.setup.paths.locks().join(format!("task-{id}")))?;
+        let path = self.setup.paths.locks().join(format!("task-{id}"));
+        let file = File::options().write(true).create(true).truncate(false).open(&path)?;
         match file.try_lock() {
-            Err(TryLockError::WouldBlock) => Err(Error::new(format!("task {id} is open in another Muster"))
-                .hint("Act on it there, or close it there first.")),
-            locked => Ok(locked.map(|()| file)?),
+            Err(TryLockError::WouldBlock) => {
+                let owner = ProcessId(std::fs::read_to_string(path)?.trim().parse().unwrap_or_default());
+                let error =
+                    Error::new(format!("task {id} is open in another Muster")).kind(ErrorKind::Elsewhere(owner));
+                Err(error.hint("Act on it there, or close it there first."))
+            }
+            locked => {
+                locked?;
+                Ok(write!(&file, "{:10}", self.setup.process.0).map(|()| file)?)
+            }
         }
+    }
+
+    /// So that another process can work on it with its own flags, terminal and login.
+    pub(super) async fn let_go(self: &Arc<Self>, id: TaskId) -> Result<()> {
+        let live = self.own(id).await?;
+        if self.lives().iter().any(|other| other.root().id == live.root().id && !other.is_at_rest()) {
+            return Err(Error::new(format!("task {id} is at work in another Muster"))
+                .hint(format!("Let it finish, or use `muster task steer {id} MESSAGE` or `muster task stop {id}`.")));
+        }
+        self.release(live.root()).await
     }
 
     /// Stops a root task and its sub-agents, saves their work, and lets other processes have them.
@@ -71,11 +92,12 @@ impl Engine {
     }
 
     pub(super) async fn recover_orphans(self: &Arc<Self>) -> Result<()> {
+        let mut roots = Vec::new();
         for id in self.store.claimed_tasks()? {
+            let is_orphan = self.owned(id).is_none();
             // Most belong to a Muster that is running. Any other fault shows when the task is next used.
-            self.own(id).await.ok();
+            roots.extend(self.own(id).await.ok().filter(|live| is_orphan && live.parent.is_none()));
         }
-        let roots: Vec<_> = locked(&self.tasks).values().filter(|live| live.parent.is_none()).cloned().collect();
         for root in roots {
             self.release(&root).await.ok();
         }
@@ -88,6 +110,7 @@ impl Live {
     async fn recover(&self) -> Result<()> {
         let task = self.task();
         self.engine.store.abandon_calls(self.id)?;
+        std::fs::remove_dir_all(self.engine.setup.paths.lodging(self.id)).ok();
         self.journal.seal(
             "outcome unknown",
             "Outcome unknown: Muster ended while this call ran. Check its effect before you repeat it.",

@@ -1,7 +1,7 @@
 //! The engine's end of a `TaskHandle`.
 
 use super::Live;
-use crate::protocol::{Entry, Item, Progress, Responder, Result, State, TaskRequest};
+use crate::protocol::{Conversation, Entry, Item, Money, Progress, Responder, Result, State, TaskRequest, Usage};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -58,6 +58,18 @@ impl Live {
             }
             TaskRequest::History(reply) => drop(reply.send(store.items(id, None, usize::MAX).map(|page| page.items))),
             TaskRequest::Inbox(reply) => super::spawn_in_order(self.inbox(reply)),
+            TaskRequest::AwaitMessage(reply) => withdrawable(reply, async move {
+                while let message = self.messaged.notified()
+                    && self.task().queued.is_empty()
+                {
+                    message.await;
+                }
+                Ok(())
+            }),
+            TaskRequest::Interjections(reply) if reply.is_closed() => {}
+            TaskRequest::Interjections(reply) => drop(reply.send(self.take_messages())),
+            TaskRequest::Conversation(reply) => drop(reply.send(Ok(self.task().conversation))),
+            TaskRequest::Petition(petition, reply) => withdrawable(reply, async move { self.rule_on(petition).await }),
             TaskRequest::Approve(permission, reply) => {
                 withdrawable(reply, async move { self.approve(permission).await })
             }
@@ -81,7 +93,7 @@ impl Live {
     fn take_in(&self, progress: Progress) -> Result<()> {
         let set_state = |state| {
             self.update(|task| {
-                if task.state.is_live() {
+                if task.state.is_live() && task.state != State::Waiting {
                     task.state = state;
                 }
             })
@@ -89,6 +101,26 @@ impl Live {
         match progress {
             Progress::Retrying { at_ms, reason } => set_state(State::Retrying { at_ms, reason }),
             Progress::Working => set_state(State::Working),
+            Progress::Quiet { since_ms } => set_state(State::Quiet { since_ms }),
+            Progress::Conversing(id) => self.update(|task| {
+                task.conversation.take_if(|known| known.id != id);
+                task.conversation.get_or_insert(Conversation { id, counted: Usage::default() });
+            }),
+            Progress::Renamed(id) => self.update(|task| task.conversation.get_or_insert_default().id = id),
+            Progress::Model(model) => {
+                self.update(|task| task.agents_model = Some(model).filter(|name| !name.is_empty()))
+            }
+            Progress::Commands(commands) => self.update(|task| task.agents_commands = commands),
+            Progress::Spent(total) => {
+                let counted =
+                    self.update(|task| task.conversation.as_mut().map(|it| std::mem::replace(&mut it.counted, total)))?;
+                let (spent, model) =
+                    (total.since(counted.unwrap_or_default()), self.task().agents_model.unwrap_or_default());
+                if spent.input + spent.output > 0 || spent.cost > Some(Money(0)) {
+                    self.engine.store.add_reported(self.id, &model, spent)?;
+                }
+                self.count_usage(None)
+            }
             Progress::Plan(plan) => self.update(|task| task.plan = plan),
             Progress::Output(item, output) => {
                 self.journal.set_output(item, output);
@@ -119,30 +151,35 @@ impl Live {
             if reply.is_closed() {
                 return Ok(Vec::new());
             }
-            self.control().is_owed_turn = false;
-            let waiting = self.task();
-            let (notes, messages) = (waiting.notes.len(), waiting.queued.len());
-            let entries = waiting
-                .notes
-                .into_iter()
-                .map(|text| Entry::Note { text })
-                .chain(waiting.queued.into_iter().map(|text| Entry::User { text }));
-            // Into the transcript first: a crash in between repeats a message, and loses none.
-            let items: Vec<_> = entries.map(|entry| self.journal.add(entry, None)).collect::<Result<_>>()?;
-            let opening = items.get(notes).filter(|_| std::mem::take(&mut self.control().is_turn_new));
-            self.control().is_turn_new = false;
-            opening.map(|item| self.engine.store.add_turn(self.id, item.id, waiting.change.as_ref())).transpose()?;
-            self.update(|task| {
-                if opening.is_some() {
-                    task.turn_base = waiting.change.map(|change| change.head);
-                }
-                task.notes.drain(..notes.min(task.notes.len()));
-                task.queued.drain(..messages.min(task.queued.len()));
-            })?;
-            Ok(items)
+            self.take_messages()
         };
         let items = deliver.await;
         reply.send(items).ok();
+    }
+
+    /// Moves the waiting notes and messages into the transcript. Only then can they reach the agent, so none does twice.
+    fn take_messages(&self) -> Result<Vec<Item>> {
+        self.control().is_owed_turn = false;
+        let waiting = self.task();
+        let (notes, messages) = (waiting.notes.len(), waiting.queued.len());
+        let entries = waiting
+            .notes
+            .into_iter()
+            .map(|text| Entry::Note { text })
+            .chain(waiting.queued.into_iter().map(|text| Entry::User { text }));
+        // Into the transcript first: a crash in between loses no message.
+        let items: Vec<_> = entries.map(|entry| self.journal.add(entry, None)).collect::<Result<_>>()?;
+        let opening = items.get(notes).filter(|_| std::mem::take(&mut self.control().is_turn_new));
+        self.control().is_turn_new = false;
+        opening.map(|item| self.engine.store.add_turn(self.id, item.id, waiting.change.as_ref())).transpose()?;
+        self.update(|task| {
+            if opening.is_some() {
+                task.turn_base = waiting.change.map(|change| change.head);
+            }
+            task.notes.drain(..notes.min(task.notes.len()));
+            task.queued.drain(..messages.min(task.queued.len()));
+        })?;
+        Ok(items)
     }
 }
 

@@ -7,7 +7,6 @@ use crate::protocol::{
     Change, Comment, Detail, Error, Event, FileDiff, LineKind, Marks, Options, Result, Selection, State, Task, TaskId,
     Tone, final_answer, text,
 };
-use crate::provider::Model;
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -93,12 +92,13 @@ impl Live {
         if change.base == change.head {
             return Err(Error::new(format!("task {} has no pending change", self.id)));
         }
-        let tools = Some(["read", "grep", "glob", "bash"].map(String::from).into());
-        let options = Options { reviews: true, in_place: false, tools, ..task.options.clone() };
-        let options = options.for_entrant(entrant.as_deref().unwrap_or("muster"));
-        match Kind::named(options.agent.as_deref().unwrap_or_default())? {
-            Kind::Own => drop(Model::resolve(&rules.config.settings, options.model.as_deref())?),
-            Kind::Shell => return Err(Error::new("the shell agent cannot review").hint("Name a model.")),
+        let options = Options { reviews: true, in_place: false, ..task.options.clone() };
+        let own = options.agent.clone().filter(|_| !task.is_shell());
+        let mut options = options.for_entrant(entrant.or(own).as_deref().unwrap_or("muster"));
+        // Whatever an external one writes is thrown away with its workspace.
+        options.tools = options.external().is_none().then(|| ["read", "grep", "glob", "bash"].map(String::from).into());
+        if let Kind::Shell = rules.kind(&options)? {
+            return Err(Error::new("the shell agent cannot review").hint("Name a model or another agent."));
         }
         let asked = Vec::from_iter(self.engine.store.turns(self.id)?.into_iter().map(|turn| turn.message)).join("\n\n");
         let seen = change.clone();

@@ -36,6 +36,7 @@ impl Live {
         self.move_to(Change { base: change.base, head }).await?;
         self.drop_landing_checks()?;
         self.engine.store.cut_conversation(self.id, turn.item)?;
+        self.end_conversation().await?;
         self.update(|task| {
             (task.notes, task.state, task.turn_base, task.context) = (notes, State::Idle, None, None);
             (task.queued, task.plan, task.commits) = Default::default();

@@ -1,11 +1,9 @@
 //! A turn: from a message, through the agent's work, to the snapshot at its end.
 
 use super::delegation::News;
-use super::{Live, Rules, Watch};
-use crate::agent::{Agent, Kind, Own, Rank, Shell};
+use super::{Live, Watch};
+use crate::process;
 use crate::protocol::{Error, ErrorKind, Result, State, Tone, now_ms};
-use crate::provider::{Account, Door, Model};
-use crate::{process, tools};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
@@ -20,6 +18,7 @@ impl Live {
             return Err(Error::new("the message is empty").kind(ErrorKind::Usage));
         }
         self.update(|task| task.queued.push(text))?;
+        self.messaged.notify_waiters();
         self.on_users_word();
         Ok(())
     }
@@ -101,6 +100,7 @@ impl Live {
     }
 
     async fn work(self: &Arc<Self>) -> Result<()> {
+        let opens_client = std::mem::take(&mut self.control().opens_client);
         let (rules, workspace) = (self.rules()?, self.workspace());
         workspace.project.check_is_workable()?;
         if self.task().options.in_place && workspace.project.holds_muster() {
@@ -120,7 +120,11 @@ impl Live {
             self.absorb_outside_edits().await?;
         }
         let steps = async {
-            agent.turn(&self.bench).await?;
+            if opens_client {
+                self.visit_client(&rules).await?
+            } else {
+                agent.turn(&self.bench).await?
+            }
             while self.has_more_to_hear().await {
                 agent.turn(&self.bench).await?;
             }
@@ -131,29 +135,6 @@ impl Live {
             outcome = steps => outcome,
             Err(error) = self.keep_diff_current() => Err(error),
         }
-    }
-
-    async fn agent(&self, rules: &Rules) -> Result<Box<dyn Agent>> {
-        let (settings, options) = (&rules.config.settings, self.task().options);
-        let name = options.agent.unwrap_or_else(|| settings.agent.clone());
-        let kind = Kind::named(&name)?;
-        if kind == Kind::Shell {
-            self.update(|task| task.options.agent = Some(name))?;
-            return Ok(Box::new(Shell { policy: rules.policy.clone() }));
-        }
-        let model = Model::resolve(settings, options.model.as_deref())?;
-        let account = Account { task: self.id, root: self.root().id, ceiling: self.root().task().options.ceiling };
-        let door = Door::open(model, self.engine.store.clone(), account).await?;
-        // From here on the task keeps its agent and model, whatever becomes of the defaults.
-        self.update(|task| (task.options.agent, task.options.model) = (Some(name), Some(door.model.name.clone())))?;
-        let may_delegate = self.lineage().count() <= settings.delegation.depth;
-        let is_offered = |name: &String| {
-            options.tools.as_ref().is_none_or(|chosen| chosen.contains(name))
-                && (may_delegate || name != "delegate")
-                && (self.parent.is_none() || name != "use")
-        };
-        let tools = tools::names().map(String::from).filter(is_offered).collect();
-        Ok(Box::new(Own { door, tools, rank: if self.parent.is_some() { Rank::Sub } else { Rank::Root } }))
     }
 
     /// Waits while sub-agents are at work in the background.
@@ -203,6 +184,7 @@ impl Live {
         // The record shows the end even if the store cannot take it; the next start then finds it interrupted.
         self.update(|task| task.state = state).ok();
         checks.or_else(|error| self.notify(Tone::Error, format!("The checks could not start: {error}"))).ok();
+        self.watch_guest();
         let is_owed = {
             let mut control = self.control();
             control.turn = None;
@@ -230,6 +212,7 @@ impl Live {
         } else {
             let children = self.children();
             children.iter().filter(|child| child.is_in_turn()).for_each(|child| child.cancel_all());
+            self.guest.dismiss(&self.bench).await;
             self.journal
                 .seal("stopped", "The call was stopped before it ended, and may have had part of its effect.")?;
             for child in children {

@@ -2,6 +2,7 @@
 //!
 //! Mounting `/` read-only would not do, since a socket file stays reachable on a read-only mount.
 
+use super::plan::Loan;
 use super::{Plan, caches, ports};
 use crate::protocol::Result;
 use std::path::{Path, PathBuf};
@@ -9,6 +10,8 @@ use std::process::Stdio;
 use tokio::process::Command;
 
 const HELPER: &str = "/run/muster/helper";
+/// It has an entry in every passwd file, which some runtimes insist on.
+const NOBODY: &str = "65534";
 /// As process 1 the helper cannot be signalled from inside, and takes every process with it when it ends.
 const ISOLATION: [&str; 10] = [
     "--unshare-all",
@@ -67,6 +70,9 @@ pub fn command(plan: &Plan, program: &Path, gateway: Option<&Path>) -> Result<Co
             mounts.push((path.clone(), if path.is_dir() { Mount::Empty } else { Mount::Read("/dev/null".into()) }));
         }
     }
+    for Loan { at, from, is_writable } in plan.loans.iter().cloned() {
+        mounts.push((at, if is_writable { Mount::Write(from) } else { Mount::Read(from) }));
+    }
     mounts.push((layout.checkout.clone(), Mount::Write(layout.files.clone())));
     // Parents first; of two on one path, the later wins.
     mounts.sort_by_key(|(at, _)| at.iter().count());
@@ -74,6 +80,10 @@ pub fn command(plan: &Plan, program: &Path, gateway: Option<&Path>) -> Result<Co
     // The child's own PATH is the sandbox's, which the project may have had a say in.
     let mut command = Command::new(which::which("bwrap")?);
     command.args(ISOLATION).args(plan.has_network.then_some("--share-net")).process_group(0);
+    // Root without its capabilities cannot start the agent's own sandbox. Any other user can.
+    if plan.hosts_agent() && rustix::process::geteuid().is_root() {
+        command.args(["--unshare-user", "--uid", NOBODY, "--gid", NOBODY]);
+    }
     for (at, mount) in mounts {
         match mount {
             Mount::Empty => command.arg("--tmpfs"),

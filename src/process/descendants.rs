@@ -3,12 +3,11 @@
 use rustix::process::{Pid, Signal, kill_process};
 use std::time::{Duration, Instant};
 
-const GRACE: Duration = Duration::from_millis(500);
 /// A process stuck in the kernel outlasts even SIGKILL.
 const GIVE_UP: Duration = Duration::from_secs(5);
 
 /// `root` must adopt orphans, or those whose parent has died are missed.
-pub async fn end_all_below(root: Pid) {
+pub async fn end_all_below(root: Pid, grace: Duration) {
     let started = Instant::now();
     let mut signal = Some(Signal::TERM);
     while let alive = below(root)
@@ -21,7 +20,7 @@ pub async fn end_all_below(root: Pid) {
             }
         }
         tokio::time::sleep(Duration::from_millis(5)).await;
-        signal = (started.elapsed() > GRACE).then_some(Signal::KILL);
+        signal = (started.elapsed() > grace).then_some(Signal::KILL);
     }
 }
 

@@ -2,8 +2,8 @@
 
 use super::capture::Capture;
 use super::descendants::end_all_below;
-use super::wire::{self, Ending, Exit, Job, Order, Report};
-use super::{Plan, ports, servers};
+use super::wire::{self, Ending, Exit, Job, Order, Report, Wiring};
+use super::{Plan, ports, pty, servers};
 use crate::protocol::{Context, Error, Result};
 use rustix::process::{Pid, Signal, WaitOptions};
 use std::collections::HashMap;
@@ -19,6 +19,9 @@ use tokio::sync::{mpsc, oneshot};
 /// The argument that makes the `muster` binary a helper.
 pub const ARGUMENT: &str = "__sandbox";
 
+const GRACE: Duration = Duration::from_millis(500);
+/// An agent has its conversation to save.
+const AGENTS_GRACE: Duration = Duration::from_secs(2);
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 const LOOK_FOR_SERVERS: Duration = Duration::from_millis(500);
 
@@ -48,7 +51,9 @@ async fn serve() -> Result<()> {
     tokio::spawn(wire::write_all(outbox, writer));
     reports.send(Report::Ready).ok();
     let mut jobs: HashMap<u64, Running> = HashMap::new();
-    tokio::spawn(servers::serve_inside());
+    if !plan.hosts_agent() {
+        tokio::spawn(servers::serve_inside());
+    }
     // It looks only while something runs.
     let (mut lookout, mut is_watching, mut next_look) = (servers::Lookout::default(), false, None);
     loop {
@@ -78,7 +83,7 @@ async fn serve() -> Result<()> {
             _ = child_ended.recv() => reap(&mut jobs),
         }
     }
-    end_all_below(rustix::process::getpid()).await;
+    end_all_below(rustix::process::getpid(), if plan.hosts_agent() { AGENTS_GRACE } else { GRACE }).await;
     Ok(())
 }
 
@@ -123,7 +128,17 @@ fn start(plan: &Plan, id: u64, job: Job, reports: &mpsc::UnboundedSender<Report>
     for (name, value) in &job.variables {
         shell.env(name, std::env::var(name).map_or(value.clone(), |held| format!("{held} {value}")));
     }
-    shell.current_dir(&dir).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0);
+    let given = || std::io::stdout().as_fd().try_clone_to_owned();
+    match job.wiring {
+        Wiring::Captured => shell.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0),
+        Wiring::Channel => shell.stdin(given()?).stdout(given()?).stderr(writer).process_group(0),
+        Wiring::Terminal => {
+            // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+            unsafe { shell.pre_exec(|| pty::take_control(rustix::stdio::stdin())) };
+            shell.stdin(given()?).stdout(given()?).stderr(given()?)
+        }
+    };
+    shell.current_dir(&dir);
     // SAFETY: the closure makes two system calls, and neither allocates nor locks.
     unsafe { shell.pre_exec(adopt_orphans) };
     let child = shell.spawn().context(|| format!("cannot start bash in {}", dir.display()))?;
@@ -184,7 +199,7 @@ impl Watch {
     async fn kill(&self, ending: Ending) -> Ending {
         // The shell is frozen first, so that it starts nothing new and goes on adopting orphans.
         rustix::process::kill_process(self.pid, Signal::STOP).ok();
-        end_all_below(self.pid).await;
+        end_all_below(self.pid, GRACE).await;
         rustix::process::kill_process_group(self.pid, Signal::KILL).ok();
         ending
     }

@@ -14,7 +14,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 const ABI_USED: ABI = ABI::V9;
-const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+/// `/dev/tty` leads nowhere, except for a program that was lent a terminal.
+const DEVICES: [&str; 6] = ["/dev/tty", "/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
 /// Before version 3, a confined process can still truncate any file.
 pub fn is_present() -> bool {
@@ -32,7 +33,9 @@ pub fn restrict(plan: &Plan) -> Result<()> {
     let mut read = around(&plan.read, &plan.hidden);
     read.extend(layout.git.iter().cloned().chain(caches::CARGO_PARTS.map(|part| cargo.join(part))));
     read.push("/proc".into());
+    read.extend(plan.lent(false));
     let mut write = around(&plan.write, &plan.hidden);
+    write.extend(plan.lent(true));
     write.extend([&layout.files, &layout.home, &layout.tmp].into_iter().chain(&plan.devices).cloned());
     write.extend(plan.sockets.iter().cloned().chain(DEVICES.map(PathBuf::from)));
 

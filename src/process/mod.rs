@@ -9,11 +9,14 @@ mod caches;
 mod capture;
 mod descendants;
 mod environment;
+mod foreground;
 pub mod helper;
 #[cfg(target_os = "linux")]
 mod landlock;
+mod lodging;
 mod plan;
 mod ports;
+mod pty;
 mod sandbox;
 mod seatbelt;
 mod servers;
@@ -22,10 +25,13 @@ mod wire;
 
 pub use blocked::diagnose;
 pub use caches::lend_cargo_cache;
+pub use foreground::Foreground;
+pub use lodging::{Belongings, Lodging};
 pub use plan::{Layout, Plan, has_gpu};
+pub use pty::Pty;
 pub use sandbox::Sandbox;
-pub use user::{Terminal, as_user};
-pub use wire::{Ending, Exit, Job};
+pub use user::{Terminal, as_user, login_variable, set_login};
+pub use wire::{Ending, Exit, Job, Wiring, write_all as write_lines};
 
 use crate::protocol::Level;
 use tokio::sync::OnceCell;

@@ -82,9 +82,19 @@ pub struct Plan {
     pub(super) devices: Vec<PathBuf>,
     pub(super) sockets: Vec<PathBuf>,
     pub(super) ports: Vec<u16>,
+    /// Only an external agent's sandbox has these.
+    pub(super) loans: Vec<Loan>,
     #[serde(skip)]
     pub(super) environment: Vec<(String, std::ffi::OsString)>,
     passed: Vec<String>,
+}
+
+/// A host path that goes before every other rule. Where there are mounts, it shows at `at`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Loan {
+    pub at: PathBuf,
+    pub from: PathBuf,
+    pub is_writable: bool,
 }
 
 impl Plan {
@@ -114,6 +124,7 @@ impl Plan {
             devices: if openings.gpu { gpu_devices() } else { Vec::new() },
             sockets: existing(&openings.sockets),
             ports: openings.ports.clone(),
+            loans: Vec::new(),
             environment: Vec::new(),
             passed: openings.env.clone(),
             layout,
@@ -143,6 +154,14 @@ impl Plan {
     /// Whether the workspace appears at the checkout's own path, and the stand-ins at `~` and `/tmp`.
     pub fn is_mounted(&self) -> bool {
         self.level == Level::Full && cfg!(target_os = "linux")
+    }
+
+    pub(super) fn hosts_agent(&self) -> bool {
+        !self.loans.is_empty()
+    }
+
+    pub(super) fn lent(&self, is_writable: bool) -> Vec<PathBuf> {
+        self.loans.iter().filter(|loan| loan.is_writable == is_writable).map(|loan| loan.from.clone()).collect()
     }
 
     /// The workspace, as commands see it.
@@ -191,7 +210,8 @@ fn allow_list(layout: &Layout) -> Vec<PathBuf> {
     paths.extend(caches::cargo_config(&layout.user_home));
     for folder in std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()) {
         if let Some(prefix) = folder.parent().filter(|_| folder.ends_with("bin")) {
-            paths.extend(["lib", "lib64", "libexec", "include", "pyvenv.cfg"].map(|part| prefix.join(part)));
+            let parts = ["lib", "lib64", "libexec", "include", "pyvenv.cfg", "ssl/openssl.cnf", "ssl/cacert.pem"];
+            paths.extend(parts.map(|part| prefix.join(part)));
         }
         // Its programs are links into the packages beside it.
         paths.extend(folder.parent().filter(|_| folder.ends_with("node_modules/.bin")).map(Into::into));

@@ -17,6 +17,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 /// The jobs that have not ended, and where their reports go.
 type Jobs = watch::Sender<HashMap<u64, mpsc::UnboundedSender<Report>>>;
 
+type OnServers = Box<dyn Fn(Vec<Server>) + Send + Sync>;
+
 /// Dropping it ends every process inside.
 pub struct Sandbox {
     orders: mpsc::UnboundedSender<Order>,
@@ -30,7 +32,18 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// With `on_servers`, what listens inside is opened to the user, and reported.
-    pub async fn start(plan: &Plan, on_servers: Option<Box<dyn Fn(Vec<Server>) + Send + Sync>>) -> Result<Self> {
+    pub async fn start(plan: &Plan, on_servers: Option<OnServers>) -> Result<Self> {
+        let (to_helper, connections) = std::os::unix::net::UnixDatagram::pair()?;
+        let forwarder = Forwarder::new((plan.is_mounted() && !plan.has_network).then_some(to_helper));
+        Self::launch(plan, connections.into(), on_servers.map(|report| (forwarder, report))).await
+    }
+
+    /// For an external agent, whose job talks through `stream`.
+    pub async fn host(plan: &Plan, stream: OwnedFd) -> Result<Self> {
+        Self::launch(plan, stream, None).await
+    }
+
+    async fn launch(plan: &Plan, stdout: OwnedFd, mut on_servers: Option<(Forwarder, OnServers)>) -> Result<Self> {
         let program = std::env::current_exe()?;
         let gateway = ports::Gateway::open(plan)?;
         let mut command = match plan.level {
@@ -41,9 +54,7 @@ impl Sandbox {
         // Unlike a pipe, a socket cannot be reopened through /proc by a command.
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         command.arg(helper::ARGUMENT).env_clear().envs(plan.environment.iter().cloned());
-        let (to_helper, connections) = std::os::unix::net::UnixDatagram::pair()?;
-        let mut forwarder = Forwarder::new((plan.is_mounted() && !plan.has_network).then_some(to_helper));
-        command.stdin(OwnedFd::from(theirs)).stdout(OwnedFd::from(connections)).stderr(Stdio::piped());
+        command.stdin(OwnedFd::from(theirs)).stdout(stdout).stderr(Stdio::piped());
         let mut child = command.spawn().context(|| "cannot start the sandbox")?;
         drop(command);
         ours.set_nonblocking(true)?;
@@ -69,7 +80,7 @@ impl Sandbox {
                         routes.send_modify(|jobs| drop(jobs.remove(&id).map(|job| job.send(report))));
                     }
                     Ok(Report::Listening(ports)) => {
-                        if let Some(report) = &on_servers {
+                        if let Some((forwarder, report)) = &mut on_servers {
                             report(forwarder.cover(ports).await);
                         }
                     }
@@ -77,7 +88,7 @@ impl Sandbox {
                 }
             }
             child.wait().await.ok();
-            on_servers.into_iter().for_each(|report| report(Vec::new()));
+            on_servers.into_iter().for_each(|(_, report)| report(Vec::new()));
             drop((gateway, when_gone));
         });
         let (stopping, next_id) = Default::default();

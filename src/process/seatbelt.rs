@@ -46,10 +46,15 @@ pub fn command(plan: &Plan, program: &Path) -> Command {
     rule("deny file-read-data file-write*", &plan.hidden);
     rule("allow file-read* file-write* network*", &[&layout.files, &layout.home, &layout.tmp].map(PathBuf::clone));
     rule("allow file-read*", &[&layout.git[..], &[program.into()]].concat());
+    rule("allow file-read*", &plan.lent(false));
+    rule("allow file-read* file-write*", &plan.lent(true));
     rule("deny file-write*", &layout.git);
     rule("allow network-outbound", &plan.sockets);
     for port in &plan.ports {
         writeln!(profile, "(allow network-outbound (remote ip \"localhost:{port}\"))").ok();
+    }
+    if plan.hosts_agent() {
+        profile.push_str("(allow file-ioctl file-read* file-write* (literal \"/dev/tty\"))\n(allow file-ioctl (regex #\"^/dev/ttys\"))\n");
     }
     if plan.has_network {
         profile.push_str(NETWORK);

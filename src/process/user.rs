@@ -1,16 +1,35 @@
 //! Runs a program as the user, outside any sandbox. Only what they have confirmed comes here.
 
-use crate::protocol::{Context, Error, Result, text};
+use crate::protocol::{Context, Error, LOGIN_VARIABLES, Result, text};
 use rustix::process::{Pid, Signal};
 use std::fs::File;
 use std::io::{Read, Seek, Write};
+use std::os::fd::{BorrowedFd, RawFd};
+use std::sync::Mutex;
 use tokio::process::Command;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Terminal {
     /// It cannot prompt, and so cannot write over a screen.
     Withheld,
+    /// That of this process.
     Lent,
+    /// The program's end of a [`super::Pty`] that outlives the command.
+    Console(RawFd),
+}
+
+/// Those of the screen that attached last, if one has.
+static LOGIN: Mutex<Option<Vec<(String, String)>>> = Mutex::new(None);
+
+pub fn set_login(variables: Vec<(String, String)>) {
+    *LOGIN.lock().expect("a panic ends the process") = Some(variables);
+}
+
+pub fn login_variable(name: &str) -> Option<String> {
+    match &*LOGIN.lock().expect("a panic ends the process") {
+        Some(variables) => variables.iter().find(|(known, _)| known == name).map(|(_, value)| value.clone()),
+        None => std::env::var(name).ok(),
+    }
 }
 
 /// Returns what it printed to stdout. Dropping the future ends it, with whatever it started.
@@ -20,7 +39,20 @@ pub async fn as_user(mut command: Command, input: &[u8], terminal: Terminal) -> 
     let [mut stdin, stdout, stderr] = [tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?];
     stdin.write_all(input).and_then(|()| stdin.rewind())?;
     command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-    if terminal == Terminal::Withheld {
+    for name in LOGIN_VARIABLES {
+        match login_variable(name) {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    if let Terminal::Console(console) = terminal {
+        // SAFETY: it is open for as long as the command runs, and the closure makes two system calls.
+        unsafe {
+            let console = BorrowedFd::borrow_raw(console);
+            command.env("GPG_TTY", &*rustix::termios::ttyname(console, Vec::new())?.to_string_lossy());
+            command.pre_exec(move || super::pty::take_control(console));
+        }
+    } else if terminal == Terminal::Withheld {
         command.env("GIT_TERMINAL_PROMPT", "0").env_remove("GPG_TTY");
         // SAFETY: the closure makes one system call.
         unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
@@ -49,11 +81,8 @@ struct Running(Option<Pid>, Terminal);
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let end = if self.1 == Terminal::Withheld {
-            rustix::process::kill_process_group
-        } else {
-            rustix::process::kill_process
-        };
+        let end =
+            if self.1 != Terminal::Lent { rustix::process::kill_process_group } else { rustix::process::kill_process };
         self.0.map(|pid| end(pid, Signal::TERM));
     }
 }

@@ -16,11 +16,28 @@ pub struct Job {
     pub keep: usize,
     /// Each value follows what the variable holds already.
     pub variables: Vec<(String, String)>,
+    pub wiring: Wiring,
+}
+
+/// What a job's standard streams are. Beyond `Captured`, it gets the descriptor that its sandbox was started with.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Wiring {
+    Captured,
+    /// Only its standard error is captured.
+    Channel,
+    Terminal,
 }
 
 impl Job {
     pub fn new(command: impl Into<String>, dir: impl Into<PathBuf>, timeout: Option<Duration>, keep: usize) -> Self {
-        Self { command: command.into(), dir: dir.into(), timeout, keep, variables: Vec::new() }
+        Self {
+            command: command.into(),
+            dir: dir.into(),
+            timeout,
+            keep,
+            variables: Vec::new(),
+            wiring: Wiring::Captured,
+        }
     }
 }
 

@@ -1,8 +1,12 @@
 //! What waits for the user in the one queue, and their answers.
 
-use super::{ApprovalId, Proposal, TaskId};
+use super::{ApprovalId, Deed, Petition, Proposal, TaskId};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
+
+/// What every refusal begins with, and what comes before the user's own reason in one.
+pub const DENIED: &str = "Permission to ";
+pub const USER_SAID: &str = "the user said: ";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Approval {
@@ -25,9 +29,11 @@ pub enum Request {
     },
     /// A reply is a yes, with another commit message.
     Delivery(Proposal),
-    /// Git must prompt for a passphrase. The front end answers once it has let go of the terminal,
-    /// and takes it back at [`super::Event::TerminalFree`].
-    Terminal,
+    /// A program needs the terminal. The front end answers once it has cleared the screen, and passes bytes
+    /// both ways until [`super::Event::TerminalFree`].
+    Terminal {
+        greeting: String,
+    },
 }
 
 /// Something that the permission policy decides on.
@@ -50,6 +56,17 @@ pub enum Permission {
     /// To this branch, with nobody there to confirm.
     Commit(String),
     Push(String),
+    /// To an external agent, which sends the code to `vendor`.
+    Delegate {
+        agent: String,
+        vendor: String,
+    },
+    /// An external agent would load these settings, which came with the repository and can run commands.
+    Trust {
+        agent: String,
+        files: Vec<String>,
+    },
+    Agent(Petition),
 }
 
 impl Permission {
@@ -64,7 +81,22 @@ impl Permission {
             Self::Write(_) => "write outside its workspace".into(),
             Self::Commit(_) => "commit".into(),
             Self::Push(_) => "push".into(),
+            Self::Delegate { vendor, .. } => format!("send this project's code to {vendor}"),
+            Self::Trust { files, .. } => format!("load the repository's {}", super::text::some_of(files)),
+            Self::Agent(petition) => match petition.deed {
+                Deed::Command => "run a command",
+                Deed::Edit => "change files in its workspace",
+                Deed::Read => "read",
+                Deed::Web => "use the web",
+                Deed::Other => "use a tool",
+            }
+            .into(),
         }
+    }
+
+    /// One yes holds for the project.
+    pub fn is_asked_once(&self) -> bool {
+        matches!(self, Self::Fetch(_) | Self::Delegate { .. } | Self::Trust { .. })
     }
 
     pub fn subject(&self) -> String {
@@ -73,6 +105,8 @@ impl Permission {
                 text.clone()
             }
             Self::Commit(branch) | Self::Push(branch) => branch.clone(),
+            Self::Delegate { agent, .. } | Self::Trust { agent, .. } => agent.clone(),
+            Self::Agent(petition) => petition.subject.clone(),
             Self::Read(path) | Self::Write(path) => path.display().to_string(),
         }
     }
@@ -83,6 +117,10 @@ impl Permission {
 pub enum Answer {
     Once,
     Always,
-    Deny { reason: String },
+    /// One of an external agent's own "always" options.
+    Standing(usize),
+    Deny {
+        reason: String,
+    },
     Reply(String),
 }

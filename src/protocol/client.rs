@@ -20,7 +20,14 @@ impl Client {
         (Self(sender), receiver)
     }
 
-    /// Every event whose sequence number is above `after`, in order.
+    /// For `subscribe`: nothing from before.
+    pub const NOW: u64 = u64::MAX;
+
+    pub fn pass(&self, envelope: Envelope) {
+        self.0.send(envelope).ok();
+    }
+
+    /// Every event whose sequence number is above `after`, in order. Those of other processes have the number 0.
     pub fn subscribe(&self, after: u64) -> mpsc::UnboundedReceiver<(u64, Event)> {
         let (events, receiver) = mpsc::unbounded_channel();
         self.0.send(Envelope::Subscribe { after, events }).ok();
@@ -28,10 +35,14 @@ impl Client {
     }
 
     /// Sends at once, so commands keep their order however their replies are awaited.
-    fn call(&self, command: Command) -> impl Future<Output = Result<Reply>> + use<> {
+    pub fn call(&self, command: Command) -> impl Future<Output = Result<Reply>> + use<> {
         let (sender, reply) = oneshot::channel();
         self.0.send(Envelope::Command(Box::new(command), sender)).ok();
-        async { reply.await.map_err(|_| Error::new("the engine has stopped"))? }
+        async { reply.await.map_err(|_| Self::stopped())? }
+    }
+
+    pub fn stopped() -> Error {
+        Error::new("the engine has stopped")
     }
 }
 
@@ -76,7 +87,7 @@ commands! {
     send: Send { task: TaskId, text: String } -> ();
     /// Carries on with a turn that failed, was stopped or was interrupted.
     resume: Resume { task: TaskId } -> ();
-    /// Takes effect at the next turn.
+    /// Takes effect at the next turn. Another agent takes the task over, with its workspace and a brief.
     configure: Configure { task: TaskId, options: Options } -> ();
     /// Ends the turn, the checks and the sub-agents.
     stop: Stop { task: TaskId } -> ();
@@ -116,6 +127,9 @@ commands! {
     visit: Visit { task: TaskId } -> PathBuf;
     /// Takes in what the user changed on that visit.
     leave: Leave { task: TaskId } -> ();
+    /// Runs the external agent's own client on the screen's terminal, and then catches up with its conversation.
+    open_client: OpenClient { task: TaskId } -> ();
+    console: Console { input: ConsoleInput } -> ();
     /// Copies the task's outputs, or those named, into `folder` or else the checkout. Overwrites nothing.
     copy_out: CopyOut { task: TaskId, paths: Vec<String>, folder: Option<PathBuf> } -> String;
     /// Puts exactly the needs that are in force into the card's file.
@@ -125,10 +139,26 @@ commands! {
     answer: Answer { approval: ApprovalId, answer: Answer } -> ();
     /// Frees disk down to the limit, or all that can be freed. Returns the bytes in use before and after.
     tidy: Tidy { folder: PathBuf, frees_all: bool } -> (u64, u64);
+    /// Whichever process owns the task lets go of it, unless it is at work.
+    let_go: LetGo { task: TaskId } -> ();
+    /// Recovers the tasks whose process has died.
+    recover: Recover {} -> ();
+    /// Publishes the present state afresh: open tasks, streaming items and waiting approvals.
+    announce: Announce {} -> ();
+    /// Gives the workstation to this screen, with its [`LOGIN_VARIABLES`]. Any other leaves.
+    attach: Attach { screen: ProcessId, variables: Vec<(String, String)> } -> ();
+    /// Without a desk, nothing is left to return to.
+    save_desk: SaveDesk { folder: PathBuf, desk: Option<Desk> } -> ();
+    /// This process's desk, or else the latest that an ended one left in the project.
+    take_desk: TakeDesk { folder: PathBuf } -> Option<Desk>;
+    /// Returns once no task works, is checked or is landing.
+    rest: Rest {} -> ();
     /// Stops every task and saves every workspace.
     shutdown: Shutdown {} -> ();
 
     overview: Overview { folder: PathBuf } -> Overview;
+    /// The external agents that are installed.
+    agents: Agents { folder: PathBuf } -> Vec<String>;
     sandbox: Sandbox { folder: PathBuf } -> Level;
     /// Newest first: those of the project that holds `folder`, or all.
     tasks: Tasks { folder: Option<PathBuf>, before: Option<TaskId>, limit: usize } -> Vec<Task>;
@@ -195,7 +225,14 @@ pub enum Event {
     Rewound {
         task: TaskId,
     },
+    /// From the program that has the terminal. The first has no bytes, and asks for the size.
+    Console {
+        bytes: Vec<u8>,
+    },
     TerminalFree,
+    Attached {
+        screen: ProcessId,
+    },
     /// The events asked for are no longer kept: query afresh.
     Gap,
 }

@@ -21,6 +21,8 @@ pub enum ErrorKind {
     Agent,
     Checks,
     Credentials,
+    /// Another Muster owns it, and the command must go there.
+    Elsewhere(super::ProcessId),
     NoSuchTask,
     Usage,
 }

@@ -19,6 +19,10 @@ pub enum TaskRequest {
     Preamble(Option<Preamble>, Responder<Option<Preamble>>),
     History(Responder<Vec<Item>>),
     Inbox(Responder<Vec<Item>>),
+    AwaitMessage(Responder<()>),
+    Interjections(Responder<Vec<Item>>),
+    Conversation(Responder<Option<Conversation>>),
+    Petition(Petition, Responder<Ruling>),
     Approve(Permission, Responder<()>),
     Ask(String, Vec<String>, Responder<Option<String>>),
     Delegate(Brief, Responder<TaskId>),
@@ -33,6 +37,17 @@ pub enum Progress {
         reason: String,
     },
     Working,
+    Quiet {
+        since_ms: i64,
+    },
+    /// An external agent has begun or resumed the conversation with this id.
+    Conversing(String),
+    /// It goes on under another id.
+    Renamed(String),
+    Model(String),
+    Commands(Vec<SlashCommand>),
+    /// An external agent's total for its conversation.
+    Spent(Usage),
     /// A model call has ended.
     Replied(Option<ContextUse>),
     Plan(Vec<Todo>),
@@ -92,6 +107,24 @@ impl TaskHandle {
     /// Marks the gap between two steps: waiting notes and messages join the transcript, and are returned.
     pub async fn inbox(&self) -> Result<Vec<Item>> {
         self.call(TaskRequest::Inbox).await
+    }
+
+    /// Returns once a message of the user's waits.
+    pub async fn await_message(&self) -> Result<()> {
+        self.call(TaskRequest::AwaitMessage).await
+    }
+
+    /// As [`Self::inbox`], but in mid-step, so no file changes under a running tool.
+    pub async fn interjections(&self) -> Result<Vec<Item>> {
+        self.call(TaskRequest::Interjections).await
+    }
+
+    pub async fn conversation(&self) -> Result<Option<Conversation>> {
+        self.call(TaskRequest::Conversation).await
+    }
+
+    pub async fn petition(&self, petition: Petition) -> Result<Ruling> {
+        self.call(|reply| TaskRequest::Petition(petition, reply)).await
     }
 
     /// Fails with the reason when the policy or the user says no.

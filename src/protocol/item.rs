@@ -88,7 +88,7 @@ impl Call {
     /// The argument that says most about the call, for a one-line card.
     pub fn subject(&self) -> String {
         let arguments: Value = serde_json::from_str(&self.arguments).unwrap_or_default();
-        let keys = ["command", "pattern", "path", "task", "question", "id", "name"];
+        let keys = ["command", "pattern", "path", "task", "question", "id", "name", "url", "query", "description"];
         keys.iter().find_map(|key| arguments[key].as_str()).unwrap_or_default().to_owned()
     }
 }

@@ -6,12 +6,14 @@ mod change;
 mod client;
 mod error;
 mod evidence;
+mod external;
 mod handle;
 mod item;
 mod landing;
 mod race;
 mod review;
 mod sandbox;
+mod screen;
 mod task;
 pub mod text;
 mod verdict;
@@ -22,12 +24,14 @@ pub use change::*;
 pub use client::*;
 pub use error::*;
 pub use evidence::*;
+pub use external::*;
 pub use handle::*;
 pub use item::*;
 pub use landing::*;
 pub use race::*;
 pub use review::*;
 pub use sandbox::*;
+pub use screen::*;
 pub use task::*;
 pub use verdict::*;
 
@@ -54,5 +58,24 @@ ids! {
     TaskId,
     /// Grows with time, so it also orders a transcript.
     ItemId,
-    ApprovalId
+    /// Its upper half is the process that asks, so that an answer finds its way there.
+    ApprovalId,
+    /// One run of Muster. Unlike the system's numbers, it does not recur after a reboot.
+    ProcessId
+}
+
+impl ProcessId {
+    pub fn random() -> Self {
+        Self(fastrand::i64(1..1 << 31))
+    }
+
+    pub fn approval(self, number: u32) -> ApprovalId {
+        ApprovalId(self.0 << 32 | i64::from(number))
+    }
+}
+
+impl ApprovalId {
+    pub fn process(self) -> ProcessId {
+        ProcessId(self.0 >> 32)
+    }
 }

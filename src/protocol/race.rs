@@ -18,7 +18,11 @@ impl Options {
     pub fn for_entrant(&self, entrant: &str) -> Self {
         match entrant.contains('/') {
             true => Self { agent: Some("muster".into()), model: Some(entrant.into()), ..self.clone() },
-            false => Self { agent: Some(entrant.into()), ..self.clone() },
+            // One agent's name for a model means nothing to another.
+            false => {
+                let model = self.model.clone().filter(|_| self.agent.as_deref().unwrap_or("muster") == entrant);
+                Self { agent: Some(entrant.into()), model, ..self.clone() }
+            }
         }
     }
 

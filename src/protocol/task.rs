@@ -1,6 +1,9 @@
 //! A task: an agent, a transcript, a workspace and a verdict.
 
-use super::{AgentCommit, Branched, Change, CheckSpec, Error, Stat, TaskId, TreeId, Verdict, Verification};
+use super::{
+    AgentCommit, Branched, Change, CheckSpec, Conversation, Error, SlashCommand, Stat, TaskId, TreeId, Verdict,
+    Verification,
+};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
@@ -50,6 +53,10 @@ pub struct Task {
     pub usage: Option<Usage>,
     pub context: Option<ContextUse>,
     pub plan: Vec<Todo>,
+    pub conversation: Option<Conversation>,
+    /// The model that an external agent says it uses.
+    pub agents_model: Option<String>,
+    pub agents_commands: Vec<SlashCommand>,
     /// Messages from the user that the agent gets at its next step.
     pub queued: Vec<String>,
     /// What Muster will tell the agent with them.
@@ -82,6 +89,10 @@ impl Task {
     /// Its messages are command lines, and it has no model.
     pub fn is_shell(&self) -> bool {
         self.options.agent.as_deref() == Some("shell")
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.state.is_live() || self.is_checking()
     }
 
     pub fn is_checking(&self) -> bool {
@@ -129,6 +140,13 @@ pub struct Options {
     pub ceiling: Option<Money>,
 }
 
+impl Options {
+    /// The agent's name, if it is another maker's program.
+    pub fn external(&self) -> Option<&str> {
+        self.agent.as_deref().filter(|agent| !matches!(*agent, "muster" | "shell"))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
@@ -136,6 +154,12 @@ pub enum State {
     #[default]
     Idle,
     Working,
+    /// For the user's answer.
+    Waiting,
+    /// An external agent has said nothing since then.
+    Quiet {
+        since_ms: i64,
+    },
     Retrying {
         at_ms: i64,
         reason: String,
@@ -148,13 +172,15 @@ pub enum State {
 
 impl State {
     pub fn is_live(&self) -> bool {
-        matches!(self, Self::Working | Self::Retrying { .. })
+        matches!(self, Self::Working | Self::Waiting | Self::Quiet { .. } | Self::Retrying { .. })
     }
 
     pub fn name(&self) -> &'static str {
         match self {
             Self::Idle => "idle",
             Self::Working => "working",
+            Self::Waiting => "waiting",
+            Self::Quiet { .. } => "quiet",
             Self::Retrying { .. } => "retrying",
             Self::Stopped => "stopped",
             Self::Interrupted => "interrupted",
@@ -194,6 +220,32 @@ pub struct Usage {
     pub cache_write: u64,
     /// Worked out from a price list; absent where a price is unknown.
     pub cost: Option<Money>,
+}
+
+impl Usage {
+    pub fn plus(self, more: Self) -> Self {
+        let cost = self.cost.into_iter().chain(more.cost).reduce(|a, b| Money(a.0 + b.0));
+        Self { cost, ..self.combine(more, u64::saturating_add) }
+    }
+
+    /// What a running total has gained. One that has shrunk was started afresh.
+    pub fn since(self, earlier: Self) -> Self {
+        let earlier = if self.input < earlier.input { Self::default() } else { earlier };
+        let gained = |cost: Money| Money(cost.0 - earlier.cost.filter(|before| *before <= cost).unwrap_or_default().0);
+        Self { cost: self.cost.map(gained), ..self.combine(earlier, u64::saturating_sub) }
+    }
+
+    fn combine(self, other: Self, by: fn(u64, u64) -> u64) -> Self {
+        let (cache_read, cache_write) =
+            (by(self.cache_read, other.cache_read), by(self.cache_write, other.cache_write));
+        Self {
+            input: by(self.input, other.input),
+            output: by(self.output, other.output),
+            cache_read,
+            cache_write,
+            cost: None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -63,6 +63,12 @@ impl Store {
         )
     }
 
+    /// What an external agent reports of the calls that it made itself.
+    pub fn add_reported(&self, task: TaskId, model: &str, usage: Usage) -> Result<()> {
+        let ticket = self.open_call((task, task), model, |_| Ok(Money(0)))?;
+        self.settle_call(ticket, CallOutcome::Answered, Some(usage))
+    }
+
     /// After a crash, nobody knows what became of a call that was in flight.
     pub fn abandon_calls(&self, task: TaskId) -> Result<()> {
         self.execute("UPDATE calls SET outcome = 'unknown' WHERE task = ? AND outcome = 'sent'", [task.0])

@@ -1,6 +1,7 @@
 //! The SQLite store. Everything is written as it happens, and several processes may share it.
 
 mod checks;
+mod desks;
 mod history;
 mod items;
 mod ledger;
@@ -20,7 +21,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 /// Step N takes the schema from version N to N + 1.
-const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
+const MIGRATIONS: [&str; 3] = [include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql")];
 
 /// Selects a task and its sub-agents at every depth, for the task bound to `?1`.
 const FAMILY: &str =

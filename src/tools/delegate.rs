@@ -28,7 +28,7 @@ impl Tool for Delegate {
     fn parameters(&self) -> (Value, &'static [&'static str]) {
         let properties = json!({
             "task": {"type": "string", "description": "A short title line, then the goal, what you know, and how to check it"},
-            "agent": {"type": "string", "description": "muster (default), or shell to run `task` as a command line"},
+            "agent": {"type": "string", "description": "muster (default); shell to run `task` as a command line; or one that the user names, such as codex"},
             "model": {"type": "string", "description": "PROVIDER/MODEL; yours by default"},
             "wait": {"type": "boolean", "description": "false returns a job id at once"},
         });

@@ -1,13 +1,13 @@
 //! The permission policy: what is allowed, what is denied, and what the user is asked about.
 
 use super::shell_syntax;
-use crate::protocol::{Error, Permission, Result, text};
+use crate::protocol::{Deed, Error, Permission, Result, text};
 use globset::{GlobBuilder, GlobMatcher, escape};
 
 /// For these, "always" covers the subcommand with any arguments. For others it covers one exact command.
 const WITH_SUBCOMMANDS: &[&str] = &["cargo", "npm", "pnpm", "yarn", "bun", "go", "pip", "uv", "git", "make"];
 
-/// `NAME` or `NAME(GLOB)`, where the name is a tool's, `network`, `fetch`, `commit` or `push`.
+/// `NAME` or `NAME(GLOB)`, where the name is a tool's, `network`, `fetch`, `commit`, `push` or `trust`.
 #[derive(Clone, Debug)]
 pub struct Rule {
     source: String,
@@ -23,10 +23,12 @@ impl std::str::FromStr for Rule {
             .strip_suffix(')')
             .and_then(|rest| rest.split_once('('))
             .map_or((source, None), |(name, glob)| (name, Some(glob)));
-        let names = || super::names().chain(["network", "fetch", "commit", "push"]);
+        let names = || super::names().chain(["network", "fetch", "commit", "push", "trust"]);
         if !names().any(|known| known == name) {
             let meant = text::nearest(name, names()).map_or(String::new(), |name| format!(" (did you mean `{name}`?)"));
-            return Err(format!("`{source}` is not network, fetch, commit, push, a tool's name or TOOL(GLOB){meant}"));
+            return Err(format!(
+                "`{source}` is not network, fetch, commit, push, trust, a tool's name or TOOL(GLOB){meant}"
+            ));
         }
         let glob = glob
             .map(|glob| GlobBuilder::new(glob).backslash_escape(false).build())
@@ -86,6 +88,16 @@ impl Policy {
             Permission::Write(_) => (&["write", "edit"], false),
             Permission::Commit(_) => (&["commit"], false),
             Permission::Push(_) => (&["push"], false),
+            Permission::Delegate { .. } => (&["delegate"], false),
+            Permission::Trust { .. } => (&["trust"], false),
+            // An external agent's commands have the network, since it has.
+            Permission::Agent(petition) => match petition.deed {
+                Deed::Command => (&["bash", "network"], true),
+                Deed::Edit => (&["edit", "write"], false),
+                Deed::Read => (&["read"], false),
+                Deed::Web => (&["network"], false),
+                Deed::Other => (&["use"], false),
+            },
         };
         let named = |rules: &'_ [Rule]| {
             rules.iter().filter(|rule| names.contains(&rule.name.as_str())).cloned().collect::<Vec<_>>()
@@ -97,7 +109,11 @@ impl Policy {
         }
         let parts = match is_command {
             true => shell_syntax::parts(&subject),
-            false => Some(shell_syntax::Parts { plain: vec![subject.clone()], possible: vec![subject.clone()] }),
+            false => {
+                let is_list = matches!(permission, Permission::Agent(_));
+                let plain = Vec::from_iter(subject.split(|c| is_list && c == '\n').map(String::from));
+                Some(shell_syntax::Parts { possible: plain.clone(), plain })
+            }
         };
         let denies = |rule: &&Rule| {
             rule.covers(&subject) || parts.iter().flat_map(|parts| &parts.possible).any(|part| rule.covers(part))

@@ -1,6 +1,7 @@
 //! What the workstation knows, and how the engine's events and replies change it.
 
 use super::approval::Approvals;
+use super::attention::Attention;
 use super::card::CardView;
 use super::cards::Unfolded;
 use super::composer::Composer;
@@ -12,13 +13,14 @@ use super::panes::{Pane, VerifyView};
 use super::review::DiffView;
 use super::theme::Theme;
 use super::transcript::{PAGE, Transcript};
-use super::{Look, Opening};
+use super::{Look, Opening, Parting};
 use crate::protocol::{
-    ApprovalId, Client, Event, Level, Options, Overview, Request, Result, State, Task, TaskId, Tone,
+    Approval, ApprovalId, Client, Desk, Event, Level, Options, Overview, ProcessId, Request, Result, State, Task,
+    TaskId, Tone,
 };
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -57,7 +59,7 @@ pub struct App {
     pub unfolded: Unfolded,
     pub composer: Composer,
     /// Those of the tasks that are not selected.
-    drafts: BTreeMap<Option<TaskId>, String>,
+    pub drafts: BTreeMap<Option<TaskId>, String>,
     pub last_stray_key: Option<std::time::Instant>,
     pub diff: DiffView,
     pub verify: VerifyView,
@@ -74,7 +76,15 @@ pub struct App {
     pub highlighter: Highlighter,
     pub size: ratatui::layout::Size,
     pub replies: FuturesUnordered<LocalBoxFuture<'static, Then>>,
-    pub has_quit: bool,
+    pub attention: Attention,
+    /// Every task's transcript is tiled.
+    pub is_wall: bool,
+    /// The tasks that another process was last heard to own.
+    pub foreign: HashSet<TaskId>,
+    pub screen_id: ProcessId,
+    /// Absent until any that was left has been taken up.
+    pub saved_desk: Option<Desk>,
+    pub parting: Option<Parting>,
 }
 
 impl App {
@@ -112,8 +122,14 @@ impl App {
             highlighter,
             size: Default::default(),
             replies: FuturesUnordered::new(),
-            has_quit: false,
+            attention: Attention::default(),
+            is_wall: false,
+            foreign: HashSet::new(),
+            screen_id: ProcessId::random(),
+            saved_desk: None,
+            parting: None,
         };
+        app.sit_down();
         app.load_overview();
         app.request(app.client.tasks(Some(app.folder.clone()), None, RECENT), |app, tasks| {
             let needs_user =
@@ -160,7 +176,7 @@ impl App {
         self.request(reply, |_, _| {});
     }
 
-    pub fn apply(&mut self, event: Event) {
+    pub fn apply(&mut self, (number, event): (u64, Event)) {
         match event {
             Event::Task { task } if task.closed && !self.tasks.contains_key(&task.id) => {}
             Event::Task { task } if task.root == self.root => {
@@ -169,6 +185,8 @@ impl App {
                 self.transcripts
                     .entry(task.id)
                     .or_insert_with(|| if is_new { Transcript::default() } else { Transcript::stored() });
+                _ = if number == 0 { self.foreign.insert(task.id) } else { self.foreign.remove(&task.id) };
+                self.notice_change(&task);
                 self.tasks.insert(task.id, *task);
             }
             Event::Task { .. } => {}
@@ -184,13 +202,15 @@ impl App {
             Event::Removed { task, item } => {
                 self.transcripts.get_mut(&task).into_iter().for_each(|transcript| transcript.remove(item))
             }
-            Event::Asked { approval } if approval.request == Request::Terminal => {
-                self.errand = Some(Errand::Git(approval.id))
+            Event::Asked { approval: Approval { id, request: Request::Terminal { greeting }, .. } } => {
+                self.errand = Some(Errand::Console { request: id, greeting })
             }
+            Event::Asked { approval } if self.approvals.waiting().any(|known| known.id == approval.id) => {}
             Event::Asked { approval } => {
                 let is_awaited = matches!(approval.request, Request::Delivery(_))
                     && self.awaits_proposal.take() == Some(approval.task);
                 let is_first = self.approvals.waiting().len() == 0;
+                self.notice_request(&approval);
                 self.approvals.push(approval);
                 if is_awaited && is_first && self.has_been_still {
                     self.focus_approval();
@@ -198,7 +218,8 @@ impl App {
             }
             Event::Reviewed { task } if self.selected == Some(task) => self.diff.forget_review(),
             Event::Rewound { task } => drop(self.transcripts.insert(task, Transcript::stored())),
-            Event::Reviewed { .. } | Event::TerminalFree => {}
+            Event::Attached { screen } if screen != self.screen_id => self.parting = Some(Parting::Displaced),
+            Event::Reviewed { .. } | Event::Console { .. } | Event::TerminalFree | Event::Attached { .. } => {}
             Event::Settled { approval } => self.settle(approval),
             Event::Gap => self.transcripts.values_mut().for_each(|transcript| *transcript = Transcript::stored()),
         }
@@ -215,6 +236,7 @@ impl App {
         );
         self.tasks.retain(|id, _| !family.contains(id));
         self.transcripts.retain(|id, _| !family.contains(id));
+        self.attention.unseen.remove(&id);
     }
 
     pub fn task(&self) -> Option<&Task> {
@@ -226,6 +248,7 @@ impl App {
     }
 
     pub fn select(&mut self, task: Option<TaskId>) {
+        self.attention.unseen.retain(|id| Some(*id) != task);
         if self.selected != task {
             self.end_reply();
             self.drafts.insert(std::mem::replace(&mut self.selected, task), self.composer.take());
@@ -248,7 +271,7 @@ impl App {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.tasks.values().any(|task| task.state.is_live() || task.is_checking())
+        self.tasks.values().any(Task::is_busy)
     }
 
     pub fn is_animated(&self) -> bool {
@@ -257,13 +280,15 @@ impl App {
 
     /// Asks for what the frame just drawn lacked.
     pub fn fetch_missing(&mut self) {
-        let Some(id) = self.selected else { return };
-        if let Some(before) = self.transcript().and_then(Transcript::wants_older) {
+        let wanted = self.transcripts.iter_mut().filter_map(|(id, transcript)| Some((*id, transcript.wants_older()?)));
+        for (id, before) in Vec::from_iter(wanted) {
             self.request(self.client.items(id, before, PAGE), move |app, page| {
                 app.transcripts.entry(id).or_default().take_page(page);
             });
         }
-        self.fetch_review();
+        if self.selected.is_some() {
+            self.fetch_review();
+        }
     }
 
     pub fn load_overview(&mut self) {
@@ -278,7 +303,7 @@ impl App {
         });
     }
 
-    fn load_family(&mut self, id: TaskId) {
+    pub fn load_family(&mut self, id: TaskId) {
         self.request(self.client.family(id), |app, family| {
             family.iter().take(1).filter_map(|task| task.parent).for_each(|parent| app.load_family(parent));
             family.into_iter().for_each(|task| app.learn_of(task));
@@ -298,29 +323,9 @@ impl App {
             model: model.or(task.options.model.clone()),
             ..task.options.clone()
         };
-        // This also takes the task over, so another Muster that has it open is reported at once.
         self.command(self.client.configure(task.id, options));
         self.select(Some(task.id));
         self.load_family(task.id);
         self.learn_of(task);
-    }
-
-    /// Nothing that was typed or left pending goes unmentioned.
-    pub fn farewell(&mut self) -> String {
-        let roots = self.tasks.values().filter(|task| task.parent.is_none());
-        let line = |task: &Task| match task.has_pending_change() {
-            _ if task.trial.is_some() => Some(format!(
-                "Task {0} is on trial in your checkout: muster task accept {0}, or muster task undo {0}\n",
-                task.id
-            )),
-            true => Some(format!("Task {0} has a pending change to {1}: muster --resume {0}\n", task.id, task.stat)),
-            false => (self.selected == Some(task.id) || task.state.is_live())
-                .then(|| format!("To return to task {0}: muster --resume {0}\n", task.id)),
-        };
-        let lines: String = roots.filter_map(line).collect();
-        self.end_reply();
-        let drafts =
-            self.drafts.values().cloned().chain([self.composer.text()]).filter(|draft| !draft.trim().is_empty());
-        drafts.fold(lines, |lines, draft| format!("{lines}Your unsent message:\n{draft}\n"))
     }
 }

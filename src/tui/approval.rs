@@ -8,7 +8,7 @@ use super::app::Focus;
 use super::keymap::Scope;
 use super::panes::{Emphasis, draw_lines};
 use super::wrap::{hang, span, wrap};
-use crate::protocol::{Answer, Approval, ApprovalId, Permission, Proposal, Request, Tone};
+use crate::protocol::{Answer, Approval, ApprovalId, Deed, Permission, Proposal, Request, Standing};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
@@ -47,6 +47,11 @@ impl Approvals {
         self.reply.is_some()
     }
 
+    /// What the composer held before it began to take an answer.
+    pub fn draft(&self) -> Option<String> {
+        self.reply.as_ref().map(|(_, draft)| draft.clone())
+    }
+
     pub fn scroll(&mut self, rows: isize) {
         self.top = self.top.saturating_add_signed(rows);
     }
@@ -58,10 +63,7 @@ impl Approvals {
 
 impl App {
     pub fn focus_approval(&mut self) {
-        match self.approvals.queue.front() {
-            Some(head) => self.focus = Focus::Approval(head.id),
-            None => self.toast = Some((Tone::Info, "Nothing waits for an answer.".into())),
-        }
+        self.focus = self.approvals.queue.front().map_or(self.focus, |head| Focus::Approval(head.id));
     }
 
     pub fn answer(&mut self, action: Action) {
@@ -69,6 +71,9 @@ impl App {
         let answer = match (action, self.approvals.answerable(id)) {
             (Action::Allow, Some(Request::Permission { .. } | Request::Delivery(_))) => Answer::Once,
             (Action::Always, Some(Request::Permission { always, .. })) if !always.is_empty() => Answer::Always,
+            (Action::Always, Some(Request::Permission { permission: Permission::Agent(_), .. })) => {
+                return self.choose(id, 0);
+            }
             (Action::Deny, Some(_)) => Answer::Deny { reason: String::new() },
             (Action::Explain, Some(Request::Delivery(Proposal { message: None, .. }))) => return,
             (Action::Explain, Some(request)) => {
@@ -84,11 +89,14 @@ impl App {
     }
 
     pub fn choose(&mut self, id: ApprovalId, index: usize) {
-        if let Some(Request::Question { choices, .. }) = self.approvals.answerable(id)
-            && let Some(choice) = choices.get(index).cloned()
-        {
-            self.give(id, Answer::Reply(choice));
-        }
+        let answer = match self.approvals.answerable(id) {
+            Some(Request::Question { choices, .. }) => choices.get(index).cloned().map(Answer::Reply),
+            Some(Request::Permission { permission: Permission::Agent(it), .. }) => {
+                it.always.get(index).map(|_| Answer::Standing(index))
+            }
+            _ => None,
+        };
+        answer.into_iter().for_each(|answer| self.give(id, answer));
     }
 
     /// Returns whether the composer held an answer.
@@ -137,7 +145,7 @@ impl App {
     pub fn approval_lines(&self, width: usize) -> Vec<Line<'static>> {
         let theme = &self.theme;
         match self.approvals.queue.front().map(|head| &head.request) {
-            None | Some(Request::Terminal) => Vec::new(),
+            None | Some(Request::Terminal { .. }) => Vec::new(),
             Some(Request::Delivery(Proposal { message, facts, .. })) => {
                 let message = message
                     .iter()
@@ -154,9 +162,31 @@ impl App {
                     .chain((1..).zip(choices).flat_map(choice))
                     .collect()
             }
+            Some(Request::Permission { permission: Permission::Agent(petition), .. }) => {
+                let option = |(number, it): (usize, &Standing)| {
+                    let scope =
+                        if it.rule.is_some() { ", from now on in this project" } else { ", while this agent runs" };
+                    hang(
+                        span(&format!("{number}  "), theme.accent),
+                        &[span(&it.label, Style::new()), span(scope, theme.muted)],
+                        width,
+                    )
+                };
+                let detail = |line: &str| {
+                    let ink = match line.chars().next().filter(|_| petition.deed == Deed::Edit) {
+                        Some('+') => theme.success,
+                        Some('-') => theme.error,
+                        _ => theme.muted,
+                    };
+                    wrap(&[span(line, ink)], width)
+                };
+                let (subject, options) =
+                    (wrap(&[span(&petition.subject, theme.code)], width), (1..).zip(&petition.always).flat_map(option));
+                subject.into_iter().chain(options).chain(petition.detail.lines().flat_map(detail)).collect()
+            }
             Some(Request::Permission { permission, always }) => {
                 let saved = match permission {
-                    Permission::Fetch(_) => Some("A yes holds for this project.".into()),
+                    _ if permission.is_asked_once() => Some("A yes holds for this project.".into()),
                     _ => (!always.is_empty())
                         .then(|| format!("\"Always\" saves {} for this project.", always.join(", "))),
                 };
@@ -173,9 +203,16 @@ impl App {
         self.approvals.top = self.approvals.top.min(lines.len().saturating_sub(room));
 
         let title = match &head.request {
-            Request::Permission { permission, .. } => format!("Task {} wants to {}", head.task, permission.action()),
+            Request::Permission { permission, .. } => {
+                let agent = self
+                    .tasks
+                    .get(&head.task)
+                    .and_then(|task| task.options.external())
+                    .map(|agent| format!(" ({agent})"));
+                format!("Task {}{} wants to {}", head.task, agent.unwrap_or_default(), permission.action())
+            }
             Request::Delivery(proposal) => format!("Task {}: {}?", head.task, proposal.action),
-            Request::Question { .. } | Request::Terminal => format!("Task {} asks", head.task),
+            Request::Question { .. } | Request::Terminal { .. } => format!("Task {} asks", head.task),
         };
         let unseen = lines.len().saturating_sub(room + self.approvals.top);
         let notes = [
@@ -194,7 +231,7 @@ impl App {
             }
             _ if self.approvals.is_replying() => vec![("enter".into(), "send what you type"), ("esc".into(), "back")],
             _ if !is_focused => vec![(label(Action::Answer), "answer")],
-            Request::Terminal => Vec::new(),
+            Request::Terminal { .. } => Vec::new(),
             Request::Delivery(proposal) => {
                 let all = [
                     (Action::Allow, "do it"),
@@ -218,7 +255,11 @@ impl App {
                     .collect()
             }
             Request::Permission { always, permission } => {
-                let offers_always = !always.is_empty() && !matches!(permission, Permission::Fetch(_));
+                let standing = if let Permission::Agent(petition) = permission { petition.always.len() } else { 0 };
+                let offers_always = standing > 0 || (!always.is_empty() && !permission.is_asked_once());
+                let label = |action| {
+                    if action == Action::Always && standing > 1 { format!("1-{standing}") } else { label(action) }
+                };
                 let all = [
                     (Action::Allow, "allow"),
                     (Action::Always, "always"),

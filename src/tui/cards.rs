@@ -41,7 +41,7 @@ impl Cards<'_> {
     }
 
     /// What follows the last entry: the plan, messages that wait, and how the turn stands.
-    pub fn tail(&self, task: &Task, is_asking: bool) -> Vec<Line<'static>> {
+    pub fn tail(&self, task: &Task) -> Vec<Line<'static>> {
         let theme = self.theme;
         let step = |todo: &crate::protocol::Todo| {
             let (mark, style) = match todo.status {
@@ -57,7 +57,13 @@ impl Cards<'_> {
         let again = "Enter carries on.";
         let status = match &task.state {
             State::Idle => Vec::new(),
-            State::Working if is_asking => self.notice(Tone::Warning, "Waiting for you"),
+            State::Waiting => self.notice(Tone::Warning, "Waiting for you"),
+            State::Quiet { since_ms } => {
+                self.notice(Tone::Warning, &format!("Quiet for {} s", (self.now_ms - since_ms) / 1000))
+            }
+            State::Retrying { at_ms, reason } if *at_ms <= self.now_ms => {
+                self.notice(Tone::Warning, &format!("{}. Trying again.", reason.trim_end_matches('.')))
+            }
             State::Working => {
                 let steering = if task.queued.is_empty() { "" } else { " · your message goes in at the next step" };
                 let label = format!(" Working · {} s{steering}", (self.now_ms - task.turn_ms) / 1000);

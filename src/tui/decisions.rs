@@ -289,16 +289,6 @@ impl App {
         self.offer(format!("Put task {id} away?"), facts, vec![choice("close", close)]);
     }
 
-    pub fn quit(&mut self) {
-        let working = self.tasks.values().filter(|task| task.state.is_live()).count();
-        if working == 0 {
-            return self.has_quit = true;
-        }
-        let facts = vec![(Tone::Info, "Their work so far is kept, and they can be resumed.".into())];
-        let quit = choice("quit", |app| app.has_quit = true);
-        self.offer(format!("Stop {} and quit?", text::count(working, "working task")), facts, vec![quit]);
-    }
-
     /// The lines on screen that have `mark`. With none, all but those that have the other.
     fn matter(&mut self, extent: Extent, mark: Mark) -> Option<Matter> {
         if !self.check_range() {

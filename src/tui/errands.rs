@@ -1,22 +1,22 @@
-//! Lending the terminal: to the user's editor or shell in a task's workspace, or to git for a passphrase.
+//! Lending the terminal: to the user's editor or shell in a task's workspace, or to a program that the engine runs.
 
 use super::App;
-use crate::protocol::{Answer, ApprovalId, Event, Spot, TaskId, Tone};
+use crate::protocol::{ApprovalId, ConsoleInput, Event, Spot, TaskId, Tone, text};
 use std::path::Path;
 use tokio::process::Command;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 pub enum Errand {
     Program { command: Box<Command>, greeting: String, then: Box<dyn FnOnce(&mut App)> },
-    Git(ApprovalId),
+    Console { request: ApprovalId, greeting: String },
 }
 
 impl Errand {
     /// What to leave on the bare terminal first.
-    pub fn greeting(&self) -> &str {
+    pub fn greeting(&self) -> String {
         match self {
-            Self::Program { greeting, .. } => greeting,
-            Self::Git(_) => "Git needs the terminal. Muster comes back when it is done.\n",
+            Self::Program { greeting, .. } => greeting.clone(),
+            Self::Console { greeting, .. } => format!("{}\n", text::inert(greeting)),
         }
     }
 
@@ -36,14 +36,12 @@ impl Errand {
                 }
                 then(app);
             }
-            Self::Git(request) if app.client.answer(request, Answer::Once).await.is_ok() => {
-                while let Some((_, event)) =
-                    events.recv().await.filter(|(_, event)| !matches!(event, Event::TerminalFree))
-                {
-                    app.apply(event);
+            Self::Console { request, .. } => {
+                if let Err(error) = super::console::relay(request, app, events).await {
+                    drop(app.client.console(ConsoleInput::HangUp));
+                    app.toast = Some((Tone::Error, error.to_string()));
                 }
             }
-            Self::Git(_) => {}
         }
     }
 }

@@ -1,6 +1,5 @@
 //! Keys and slash commands become actions, and actions become commands to the engine.
 
-use super::App;
 use super::actions::{self, Action};
 use super::app::Focus;
 use super::decisions::Extent;
@@ -10,6 +9,7 @@ use super::panes::Pane;
 use super::pickers::Going;
 use super::review::Range;
 use super::screen::Screen;
+use super::{App, Parting};
 use crate::protocol::{Delivery, Mark, Options, Spot, State, TaskId, Tone, text};
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use std::time::{Duration, Instant};
@@ -47,7 +47,7 @@ impl App {
     }
 
     fn key(&mut self, key: KeyEvent, action: Option<Action>) {
-        (self.toast, self.has_been_still) = (None, false);
+        (self.toast, self.has_been_still, self.attention.last_key) = (None, false, Some(Instant::now()));
         if self.is_typing_into_pane(key, action) {
             let back = self.keymap.label(Scope::Pane, Action::Compose).unwrap_or_default();
             return self.toast =
@@ -111,6 +111,11 @@ impl App {
             Action::Verify => self.on_task(|app, id| app.command(app.client.check(id))),
             Action::Sync => self.on_task(|app, id| app.request(app.client.sync(id), |app, ()| app.load_overview())),
             Action::Model => self.switch_model(argument),
+            Action::Agent if argument.is_empty() => self.pick_agent(),
+            Action::Agent => self.switch_agent(argument),
+            Action::Client => self.on_task(|app, id| app.command(app.client.open_client(id))),
+            Action::Wall => (self.is_wall, self.pane) = (!self.is_wall, Pane::Chat),
+            Action::Detach => self.parting = Some(Parting::Detached),
             Action::Close => self.on_task(Self::confirm_close),
             Action::Accept => self.confirm_accept(Extent::Marked),
             Action::AcceptFile => self.confirm_accept(Extent::File),
@@ -153,8 +158,7 @@ impl App {
             Action::MarkFileReject => self.mark(Some(Mark::Reject), Extent::File),
             Action::Unmark => self.unmark(),
             Action::Comment => self.comment(),
-            Action::Answer if self.approvals.waiting().len() == 0 && self.is_card_due() => self.open_card(),
-            Action::Answer => self.focus_approval(),
+            Action::Answer => self.attend(),
             Action::Allow | Action::Always | Action::Deny | Action::Explain => self.answer(action),
             Action::Review => self.is_zoomed |= self.focus_diff(),
             Action::Zoom => self.is_zoomed = !self.is_zoomed,
@@ -181,15 +185,14 @@ impl App {
     }
 
     pub fn is_task_busy(&self) -> bool {
-        self.task()
-            .is_some_and(|task| self.family(task, 0).iter().any(|(_, task)| task.state.is_live() || task.is_checking()))
+        self.task().is_some_and(|task| self.family(task, 0).iter().any(|(_, task)| task.is_busy()))
     }
 
     /// Returns whether there is a diff.
     pub fn focus_diff(&mut self) -> bool {
         let is_there = self.panes().contains(&Pane::Diff);
         match is_there {
-            true => (self.focus, self.pane) = (Focus::Pane, Pane::Diff),
+            true => (self.focus, self.pane, self.is_wall) = (Focus::Pane, Pane::Diff, false),
             false => self.inform("This task has no pending change."),
         }
         is_there
@@ -246,14 +249,20 @@ impl App {
                 self.composer.take();
                 return self.perform(row.action, argument.trim());
             }
-            if argument.is_empty() {
-                let meant = text::nearest(name, actions::commands().map(|row| row.name)).unwrap_or("commands");
+            // An external agent that has not begun has yet to list its commands.
+            let theirs = Vec::from_iter(self.task().iter().flat_map(|task| &task.agents_commands).map(|it| &*it.name));
+            if argument.is_empty() && !theirs.contains(&name) && !(theirs.is_empty() && self.has_external_agent()) {
+                let meant =
+                    text::nearest(name, actions::commands().map(|row| row.name).chain(theirs)).unwrap_or("commands");
                 return self.toast = Some((Tone::Error, format!("There is no command /{name}. Try /{meant}.")));
             }
         }
         if !draft.trim().is_empty() {
             let text = self.composer.take();
-            self.send(text);
+            // Two slashes reach an agent's command that has the name of one of Muster's.
+            let is_doubled = text.starts_with("//")
+                && self.task().is_some_and(|task| task.agents_commands.iter().any(|it| it.name == word[2..]));
+            self.send(text[usize::from(is_doubled)..].into());
         } else if self
             .task()
             .is_some_and(|task| matches!(task.state, State::Stopped | State::Interrupted | State::Failed(_)))
@@ -310,6 +319,22 @@ impl App {
         self.select(after.or(ids.first()).copied());
     }
 
+    fn has_external_agent(&self) -> bool {
+        let default =
+            self.overview.as_ref().and_then(|overview| overview.model.clone().ok()).filter(|name| !name.contains('/'));
+        let options = self.task().map_or(&self.options, |task| &task.options);
+        Options { agent: options.agent.clone().or(default), ..Options::default() }.external().is_some()
+    }
+
+    /// With no task selected, it is for new ones.
+    pub fn switch_agent(&mut self, name: &str) {
+        let agent = Some(name.to_owned());
+        match self.task() {
+            Some(task) => self.command(self.client.configure(task.id, Options { agent, ..task.options.clone() })),
+            None => self.options = Options { agent, model: None, ..self.options.clone() },
+        }
+    }
+
     fn switch_model(&mut self, name: &str) {
         if name.is_empty() {
             self.focus = Focus::Composer;
@@ -318,7 +343,10 @@ impl App {
         let model = Some(name.to_owned());
         let Some(task) = self.task() else { return self.options.model = model };
         let options = Options { model: model.clone(), ..task.options.clone() };
-        self.request(self.client.configure(task.id, options), |app, ()| app.options.model = model);
+        let is_default_agent = options.external().is_none() && self.options.external().is_none();
+        self.request(self.client.configure(task.id, options), move |app, ()| {
+            _ = is_default_agent.then(|| app.options.model = model)
+        });
     }
 
     fn cycle_focus(&mut self, step: isize) {

@@ -4,7 +4,7 @@ use super::App;
 use super::app::Focus;
 use super::panes::{Emphasis, Pane, draw_lines};
 use super::screen::Frame;
-use crate::protocol::TaskId;
+use crate::protocol::{State, Task, TaskId};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Margin, Rect};
@@ -13,7 +13,8 @@ const NARROWEST_CHAT: u16 = 46;
 const NARROWEST_REVIEW: u16 = 46;
 const SHORTEST_TILE: u16 = 8;
 /// Beside the selected task's own transcript.
-const MOST_TILES: usize = 3;
+const MOST_TILES: usize = 8;
+const NARROWEST_TILE: u16 = 38;
 
 impl App {
     /// The panes that have something to show, in the order of Tab.
@@ -99,6 +100,10 @@ impl App {
 
     /// Returns where the selected task's transcript went.
     fn draw_body(&mut self, area: Rect, buffer: &mut Buffer, panes: &[Pane]) -> Option<Rect> {
+        if self.is_wall && self.pane == Pane::Chat && !self.tasks.is_empty() {
+            self.draw_wall(area, buffer);
+            return None;
+        }
         let has = |pane| panes.contains(&pane);
         let tasks_width = if has(Pane::Tasks) { (area.width / 5).clamp(26, 40) } else { 0 };
         let has_review = has(Pane::Diff) || has(Pane::Verify);
@@ -140,23 +145,46 @@ impl App {
         None
     }
 
-    /// The selected task, and below it the sub-agents that are at work.
-    fn draw_transcripts(&mut self, area: Rect, buffer: &mut Buffer) -> Rect {
-        let family = self.task().filter(|_| !self.is_zoomed).map(|task| self.family(task, 0)).unwrap_or_default();
-        let mut live: Vec<TaskId> =
-            family.iter().skip(1).filter(|(_, task)| task.state.is_live()).map(|(_, task)| task.id).collect();
-        let columns = usize::from(area.width / 40).clamp(1, live.len().clamp(1, MOST_TILES));
-        live.truncate((usize::from(area.height / SHORTEST_TILE).saturating_sub(1) * columns).min(MOST_TILES));
-        let rows = Layout::vertical(vec![Fill(1); 1 + live.len().div_ceil(columns)]).split(area);
-        for (ids, row) in live.chunks(columns).zip(&rows[1..]) {
+    /// Every task but the sub-agents that are done. If they do not fit, the page that holds the selected one.
+    fn draw_wall(&mut self, area: Rect, buffer: &mut Buffer) {
+        let is_shown =
+            |task: &Task| task.parent.is_none() || task.state != State::Idle || self.selected == Some(task.id);
+        let ids =
+            Vec::from_iter(self.outline().into_iter().filter(|(_, task)| is_shown(task)).map(|(_, task)| task.id));
+        let (across, down) = (usize::from(area.width / NARROWEST_TILE).max(1), usize::from(area.height / 5).max(1));
+        let Some(page) = ids.chunks(across * down).find(|page| self.selected.is_none_or(|id| page.contains(&id)))
+        else {
+            return;
+        };
+        let columns = ((page.len() - 1).isqrt() + 1).max(page.len().div_ceil(down)).min(across);
+        self.draw_tiles(page, columns, area, buffer);
+    }
+
+    fn draw_tiles(&mut self, ids: &[TaskId], columns: usize, area: Rect, buffer: &mut Buffer) {
+        for (ids, row) in
+            ids.chunks(columns).zip(&*Layout::vertical(vec![Fill(1); ids.len().div_ceil(columns)]).split(area))
+        {
             for (id, tile) in ids.iter().zip(&*Layout::horizontal(vec![Fill(1); ids.len()]).split(*row)) {
                 self.draw_transcript(*id, *tile, buffer);
             }
         }
+    }
+
+    /// The selected task, and below it the sub-agents and rivals that are at work.
+    fn draw_transcripts(&mut self, area: Rect, buffer: &mut Buffer) -> Rect {
+        let family = self.task().filter(|_| !self.is_zoomed).map(|task| self.family(task, 0)).unwrap_or_default();
+        let rivals = self.rivals().into_iter().filter(|rival| !self.is_zoomed && self.selected != Some(rival.id));
+        let others = family.iter().skip(1).map(|(_, task)| *task).chain(rivals);
+        let mut live = Vec::from_iter(others.filter(|task| task.state.is_live()).map(|task| task.id));
+        let columns = usize::from(area.width / 40).clamp(1, live.len().clamp(1, MOST_TILES / 2));
+        live.truncate((usize::from(area.height / SHORTEST_TILE).saturating_sub(1) * columns).min(MOST_TILES));
+        let [own, tiles] = Layout::vertical([Fill(1), Fill(live.len().div_ceil(columns) as u16)]).areas(area);
+        let own = if live.is_empty() { area } else { own };
+        self.draw_tiles(&live, columns, tiles, buffer);
         match self.task() {
-            Some(task) => self.draw_transcript(task.id, rows[0], buffer),
-            None => self.draw_welcome(rows[0], buffer),
+            Some(task) => self.draw_transcript(task.id, own, buffer),
+            None => self.draw_welcome(own, buffer),
         }
-        rows[0]
+        own
     }
 }

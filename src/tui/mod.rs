@@ -3,10 +3,13 @@
 mod actions;
 mod app;
 mod approval;
+mod attention;
 mod card;
 mod cards;
 mod composer;
+mod console;
 mod decisions;
+mod desk;
 mod errands;
 mod highlight;
 mod input;
@@ -22,7 +25,10 @@ mod theme;
 mod transcript;
 mod wrap;
 
-use crate::protocol::{Client, Options, Result, Task};
+pub use desk::Parting;
+
+use crate::config::{Notify, Settings};
+use crate::protocol::{Client, Error, Options, Result, Task};
 use app::App;
 use futures_util::StreamExt;
 use ratatui::crossterm::event::{self, Event};
@@ -39,14 +45,26 @@ const FRAME: Duration = Duration::from_millis(25);
 /// For spinners and countdowns, while there are any.
 const TICK: Duration = Duration::from_millis(100);
 
+/// After a change, for what need not follow every key: saving the desk, and the bell.
+const LULL: Duration = Duration::from_millis(300);
+
 pub struct Look {
     theme: theme::Theme,
     keymap: keymap::Keymap,
+    notify: Notify,
 }
 
 impl Look {
     pub fn named(theme: &str, keymap: &str) -> Result<Self> {
-        Ok(Self { theme: theme::Theme::named(theme)?, keymap: keymap::Keymap::named(keymap)? })
+        Ok(Self {
+            theme: theme::Theme::named(theme)?,
+            keymap: keymap::Keymap::named(keymap)?,
+            notify: Notify::default(),
+        })
+    }
+
+    pub fn of(settings: &Settings) -> Result<Self> {
+        Ok(Self { notify: settings.notify, ..Self::named(&settings.theme, &settings.keymap)? })
     }
 }
 
@@ -61,43 +79,50 @@ pub struct Opening {
 }
 
 /// Returns what to leave on the terminal afterwards.
-pub async fn run(client: Client, look: Look, opening: Opening) -> Result<String> {
+pub async fn run(client: Client, look: Look, opening: Opening) -> Result<(Parting, String)> {
     let (mut terminate, mut hangup, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?, signal(SignalKind::interrupt())?);
-    let mut events = client.subscribe(0);
+    let (mut events, notify) = (client.subscribe(Client::NOW), look.notify);
     let mut screen = Screen::enter()?;
     let (mut app, mut highlighted) = App::new(client, look, opening);
     screen.draw(&mut app)?;
     let (mut keys, mut reading) = read_terminal();
 
-    let mut drawn = Instant::now();
-    let mut is_dirty = false;
-    while !app.has_quit {
+    let (mut drawn, mut is_dirty, mut lull) = (Instant::now(), false, None);
+    let parting = loop {
         if let Some(errand) = app.errand.take() {
-            // The reader sits in a read, which any event ends.
-            drop(reading);
-            rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::WINCH)?;
-            while keys.recv().await.is_some() {}
-            screen.lend(errand.greeting());
+            stop_reading(reading, &mut keys).await?;
+            screen.lend(&errand.greeting());
             tokio::select! {
                 () = errand.run(&mut app, &mut events) => {}
-                _ = terminate.recv() => break,
-                _ = hangup.recv() => break,
+                _ = terminate.recv() => app.parting = Some(Parting::Terminated),
+                _ = hangup.recv() => app.parting = Some(Parting::Detached),
             }
             screen.take_back();
             // A Ctrl+C in the meantime was for the other program.
             (interrupt, (keys, reading), is_dirty) = (signal(SignalKind::interrupt())?, read_terminal(), true);
         }
+        if let Some(parting) = app.parting {
+            break parting;
+        }
         let next_frame = drawn + if is_dirty { FRAME } else { TICK };
         tokio::select! {
             biased;
+            _ = terminate.recv() => break Parting::Terminated,
+            _ = hangup.recv() => break Parting::Detached,
+            _ = interrupt.recv() => break Parting::Terminated,
             input = keys.recv() => {
-                let Some(input) = input else { break };
+                let Some(input) = input else { break Parting::Detached };
                 std::iter::once(input).chain(std::iter::from_fn(|| keys.try_recv().ok())).for_each(|input| app.input(input, &mut screen));
             }
-            _ = terminate.recv() => break,
-            _ = hangup.recv() => break,
-            _ = interrupt.recv() => break,
+            _ = tokio::time::sleep_until(lull.unwrap_or(drawn)), if lull.is_some() => {
+                let unseen = app.attention.unseen.len();
+                app.notice_finished();
+                drop(app.save_desk());
+                screen.send(&app.attention.take_signal(notify));
+                (lull, is_dirty) = (None, is_dirty || unseen != app.attention.unseen.len());
+                continue;
+            }
             _ = tokio::time::sleep_until(next_frame), if is_dirty || app.is_animated() => {}
             Some(then) = app.replies.next() => {
                 then(&mut app);
@@ -110,23 +135,50 @@ pub async fn run(client: Client, look: Look, opening: Opening) -> Result<String>
                 continue;
             }
             // With a frame due, events wait for it, so a fast stream wakes this thread once a frame.
-            Some((_, event)) = events.recv(), if !is_dirty => {
+            event = events.recv(), if !is_dirty => {
+                let Some(event) = event else {
+                    let ended = || Error::new("the workstation's process has ended").hint("`muster attach` reopens it.");
+                    return Err(app.client.announce().await.err().filter(|error| *error != Client::stopped()).unwrap_or_else(ended));
+                };
                 app.apply(event);
                 is_dirty = true;
                 continue;
             }
         }
         // A key acts on what was drawn, so events are taken in after it and before the next frame.
-        while let Ok((_, event)) = events.try_recv() {
+        while let Ok(event) = events.try_recv() {
             app.apply(event);
+        }
+        if app.saved_desk.as_ref().is_some_and(|desk| desk.selected != app.selected) {
+            drop(app.save_desk());
         }
         // A terminal that has gone away ends the session like a hang-up.
         if screen.draw(&mut app).is_err() {
-            break;
+            break Parting::Detached;
         }
         (drawn, is_dirty) = (Instant::now(), false);
+        lull = lull.or(Some(drawn + LULL));
+    };
+    app.parting = Some(parting);
+    if let Some(saved) = app.save_desk() {
+        saved.await.ok();
     }
-    Ok(app.farewell())
+    if parting != Parting::Quit {
+        stop_reading(reading, &mut keys).await?;
+    }
+    Ok((parting, app.farewell()))
+}
+
+/// The reader sits in a read, which any event ends.
+async fn stop_reading(reading: Arc<()>, keys: &mut mpsc::UnboundedReceiver<Event>) -> Result<()> {
+    drop(reading);
+    // It may not be listening for the signal yet.
+    loop {
+        rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::WINCH)?;
+        if let Ok(None) = tokio::time::timeout(FRAME, keys.recv()).await {
+            return Ok(());
+        }
+    }
 }
 
 /// It stops at the first event after the second half is dropped.

@@ -115,7 +115,23 @@ impl App {
         let is_here = |row: &&actions::Row| {
             row.kind == actions::Kind::Key && self.scope() == Scope::Diff && self.keymap.is_own(Scope::Diff, row.action)
         };
-        let rows = actions::ACTIONS.iter().filter(is_here).chain(actions::commands()).map(row).collect();
+        let theirs = self.task().into_iter().flat_map(|task| task.agents_commands.iter().map(move |it| (task, it)));
+        let theirs = theirs.map(|(task, command)| {
+            let is_taken = actions::commands().any(|row| row.name == command.name);
+            let name = format!("{}{}", if is_taken { "//" } else { "/" }, command.name);
+            let draft = format!("{name} ");
+            let act = move |app: &mut Self| {
+                app.compose();
+                app.composer.restore(&draft);
+            };
+            Pick {
+                name,
+                about: command.about.clone(),
+                note: task.options.agent.clone().unwrap_or_default(),
+                act: Box::new(act),
+            }
+        });
+        let rows = actions::ACTIONS.iter().filter(is_here).chain(actions::commands()).map(row).chain(theirs).collect();
         self.pick_from("Commands", rows);
     }
 

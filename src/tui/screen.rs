@@ -51,7 +51,11 @@ impl Screen {
     /// Puts the terminal back as it was, for another program.
     pub fn lend(&mut self, greeting: &str) {
         leave();
-        io::stdout().write_all(greeting.as_bytes()).ok();
+        self.send(greeting);
+    }
+
+    pub fn send(&mut self, text: &str) {
+        io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()).ok();
     }
 
     pub fn take_back(&mut self) {

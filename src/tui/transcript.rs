@@ -18,6 +18,8 @@ pub struct Transcript {
     is_fetching: bool,
     /// The view has reached the oldest item that is loaded.
     is_at_start: bool,
+    /// It has only what events brought, which may have gaps.
+    lacks_last_page: bool,
     /// The top row, as an item and a row of it. Absent while the view follows the end.
     anchor: Option<(ItemId, usize)>,
     /// Rows to move at the next draw, when the layout is known.
@@ -44,7 +46,7 @@ type Position = (usize, usize);
 impl Transcript {
     /// For a task that had items before this screen heard of it.
     pub fn stored() -> Self {
-        Self { has_older: true, is_at_start: true, ..Self::default() }
+        Self { has_older: true, lacks_last_page: true, ..Self::default() }
     }
 
     pub fn put(&mut self, item: Item) {
@@ -75,16 +77,16 @@ impl Transcript {
     /// If the view needs older items: what to fetch them before.
     pub fn wants_older(&mut self) -> Option<Option<ItemId>> {
         let is_wanted = self.has_older && self.is_at_start && !std::mem::replace(&mut self.is_fetching, true);
-        is_wanted.then(|| self.items.first().map(|shown| shown.item.id))
+        is_wanted.then(|| self.items.first().filter(|_| !self.lacks_last_page).map(|shown| shown.item.id))
     }
 
     pub fn take_page(&mut self, page: Page) {
-        let first = self.items.first().map(|shown| shown.item.id);
-        self.items.splice(
-            0..0,
-            page.items.into_iter().filter(|item| first.is_none_or(|first| item.id < first)).map(Shown::from),
-        );
-        (self.has_older, self.is_fetching, self.is_at_start) = (page.has_older, false, false);
+        // An item that came as an event is the fresher.
+        self.items.extend(page.items.into_iter().map(Shown::from));
+        self.items.sort_by_key(|shown| shown.item.id);
+        self.items.dedup_by_key(|shown| shown.item.id);
+        (self.has_older, self.is_fetching, self.is_at_start, self.lacks_last_page) =
+            (page.has_older, false, false, false);
     }
 
     pub fn scroll(&mut self, rows: isize) {
@@ -122,7 +124,7 @@ impl Transcript {
         };
         let top = top.min(last_page);
         self.anchor = self.items.get(top.0).filter(|_| top < last_page).map(|shown| (shown.item.id, top.1));
-        self.is_at_start = top.0 == 0;
+        self.is_at_start = top.0 == 0 || self.lacks_last_page;
 
         let mut lines = area.rows();
         for index in top.0..=self.items.len() {

@@ -1,8 +1,9 @@
 //! Runs commands in a workspace, inside its sandbox.
 
 use super::{Provisions, Role, Workspace, blocking, setup};
-use crate::process::{self, Exit, Job, Plan, Sandbox};
-use crate::protocol::{Blocked, Level, Permission, Result, TaskHandle};
+use crate::process::{self, Belongings, Exit, Job, Lodging, Plan, Sandbox};
+use crate::protocol::{Blocked, Entry, Level, Permission, Result, TaskHandle, Tone};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,6 +27,8 @@ pub(super) struct Shells {
     plan: Option<Arc<Plan>>,
     offline: Option<Arc<Sandbox>>,
     online: Option<Arc<Sandbox>>,
+    /// An external agent's.
+    guest: Option<(Arc<Sandbox>, Lodging)>,
 }
 
 impl Shells {
@@ -38,9 +41,21 @@ impl Shells {
 
     pub async fn close(&mut self) {
         self.plan = None;
+        self.end_guest().await;
         for sandbox in self.offline.take().into_iter().chain(self.online.take()) {
             sandbox.close().await;
         }
+    }
+
+    async fn end_guest(&mut self) {
+        if let Some((sandbox, _)) = &self.guest {
+            sandbox.close().await;
+        }
+        self.guest = None;
+    }
+
+    fn has_sandbox(&self) -> bool {
+        self.offline.is_some() || self.online.is_some() || self.guest.is_some()
     }
 }
 
@@ -73,6 +88,37 @@ impl Workspace {
             process::diagnose(&plan, &job.command, &exit.output).or(lacks_packages.then_some(Blocked::Dependencies))
         };
         Ok(Ran { blocked: if exit.ending.is_success() { None } else { diagnose() }, exit })
+    }
+
+    /// A sandbox for the external agent `name`, in place of any that one had. Its job talks through `stream`.
+    pub async fn host(&self, name: &str, belongings: Belongings, stream: OwnedFd) -> Result<Arc<Sandbox>> {
+        let (Role::Agent(task) | Role::InPlace(task)) = self.role else {
+            unreachable!("no agent works among the checks")
+        };
+        let (plan, paths) = (self.plan().await?, &self.project.paths);
+        let mut shells = self.shells.lock().await;
+        shells.end_guest().await;
+        self.equip(plan.clone()).await?;
+        let (home, caches) = (paths.lodging(task), paths.agent_caches(name));
+        let (lodging, plan) = blocking(move || Lodging::prepare(&plan, home, &caches, belongings)).await?;
+        let sandbox = Arc::new(Sandbox::host(&plan, stream).await?);
+        shells.guest = Some((sandbox.clone(), lodging));
+        Ok(sandbox)
+    }
+
+    /// Muster does not see an external agent's commands coming, so this goes before each of its turns.
+    pub async fn set_up_for_guest(&self, task: &TaskHandle) -> Result<()> {
+        let Some(failure) = self.set_up_if_due(&*self.plan().await?, task).await? else { return Ok(()) };
+        task.emit(Entry::notice(Tone::Warning, failure.exit.output.trim()), None).await.map(drop)
+    }
+
+    pub async fn align_logins(&self) {
+        self.shells.lock().await.guest.iter().for_each(|(_, lodging)| lodging.align_logins());
+    }
+
+    /// Ends the external agent, and everything that it started.
+    pub async fn end_guest(&self) {
+        self.shells.lock().await.end_guest().await;
     }
 
     async fn set_up_if_due(&self, plan: &Plan, task: &TaskHandle) -> Result<Option<Ran>> {
@@ -126,13 +172,13 @@ impl Workspace {
         let Some(plan) = shells.plan.clone() else { return Ok(()) };
         let (copy, same) = (shells.provisions.copy.clone(), plan.clone());
         self.on_site(move |site| site.furnish(copy, &same)).await?;
-        if shells.offline.is_some() || shells.online.is_some() { self.equip(plan).await } else { Ok(()) }
+        if shells.has_sandbox() { self.equip(plan).await } else { Ok(()) }
     }
 
     async fn sandbox(&self, plan: &Arc<Plan>) -> Result<Arc<Sandbox>> {
         let mut shells = self.shells.lock().await;
+        let is_first = !shells.has_sandbox();
         let Shells { offline, online, .. } = &mut *shells;
-        let is_first = offline.is_none() && online.is_none();
         let slot = if plan.has_network { online } else { offline };
         if let Some(sandbox) = slot.as_ref().filter(|sandbox| sandbox.is_alive()) {
             return Ok(sandbox.clone());

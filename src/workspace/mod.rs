@@ -103,6 +103,12 @@ impl Workspace {
         self.on_site(Site::snapshot).await
     }
 
+    /// The files of the tree that it started from. Ignored ones are not among them.
+    pub async fn tracked_names(&self) -> Result<Vec<String>> {
+        let tree = self.start().await?;
+        self.project.with_objects(move |objects| Ok(objects.paths(&tree)?.names())).await
+    }
+
     /// What the latest snapshot had to leave out, and why. Each is reported once.
     pub async fn take_omissions(&self) -> Result<Vec<String>> {
         self.on_site(|site| Ok(site.take_omissions())).await

@@ -42,7 +42,7 @@ pub struct Project {
     pub root: PathBuf,
     pub(super) state: PathBuf,
     pub(super) repository: Option<Repository>,
-    paths: Paths,
+    pub(super) paths: Paths,
     checkout: Mutex<Option<Folder>>,
 }
 
@@ -64,6 +64,10 @@ impl Project {
             return Err(error.hint("Start Muster in a project's folder."));
         }
         Ok(())
+    }
+
+    pub fn is_repository(&self) -> bool {
+        self.repository.is_some()
     }
 
     pub fn branch(&self) -> Option<String> {

@@ -1,7 +1,10 @@
+mod agents;
+mod dialects;
 mod model;
 mod terminal;
 mod world;
 
+pub use agents::*;
 pub use model::*;
 pub use serde_json::{Value, json};
 pub use terminal::*;

@@ -1,11 +1,14 @@
-//! A scripted model server on loopback, for Chat Completions and Anthropic Messages.
+//! A scripted model server on loopback.
 
 use super::{Value, eventually, json};
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read, Result, Write};
 use std::net::{TcpListener, TcpStream};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
+
+/// Marks for the requests of an external agent.
+pub const ANY_TURN: &str = "any turn";
+pub const ANY_REQUEST: &str = "any request";
 
 #[derive(Clone)]
 pub enum Step {
@@ -18,6 +21,7 @@ pub enum Step {
     /// The whole response: a status, header lines and a body.
     Status(u16, &'static str, String),
     HangUp,
+    Reset,
 }
 
 pub fn text(text: &str) -> Step {
@@ -91,6 +95,15 @@ impl Request {
     }
 
     fn opens_with(&self, mark: &str) -> bool {
+        if mark == ANY_REQUEST {
+            return self.head.starts_with("POST");
+        }
+        if mark == ANY_TURN {
+            // Agents also ask for titles and the like. Only codex offers tools with those, and it gives a schema.
+            let body = self.body.to_string();
+            let has_tools = self.body["tools"][0].is_object() || body.contains("\"additional_tools\"");
+            return has_tools && !body.contains("\"type\":\"json_schema\"") && !self.head.contains("count_tokens");
+        }
         self.messages("user").first().is_some_and(|first| first.to_string().contains(mark))
     }
 }
@@ -145,7 +158,7 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) -> Result<()> {
     stream.set_nodelay(true)?;
     let (mut reader, mut head) = (BufReader::new(stream.try_clone()?), String::new());
     while reader.read_line(&mut head)? > 2 {}
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let length = head.lines().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
     let mut body = vec![0; length.unwrap_or(0)];
     reader.read_exact(&mut body)?;
     let request = Request { head, body: serde_json::from_slice(&body).unwrap_or_default() };
@@ -168,86 +181,19 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) -> Result<()> {
             body.len()
         );
     }
-    write!(
-        stream,
-        "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n"
-    )?;
+    // Node takes a reset for the announced end.
+    let close = if reply.iter().any(|step| matches!(step, Step::Reset)) { "" } else { "connection: close\r\n" };
+    write!(stream, "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n{close}transfer-encoding: chunked\r\n\r\n")?;
     let is_raw = reply.iter().any(|step| matches!(step, Step::Raw(_)));
-    for step in if is_raw {
-        reply
-    } else if request.head.contains("/messages") {
-        messages(reply)
-    } else {
-        chat(reply)
-    } {
+    for step in if is_raw { reply } else { super::dialects::encode(&request.head, reply) } {
         match step {
             Step::Raw(bytes) => {
                 stream.write_all(&[format!("{:x}\r\n", bytes.len()).as_bytes(), &bytes, b"\r\n"].concat())?
             }
             Step::Wait(gate) => *gate.0.wait(),
+            Step::Reset => return Ok(rustix::net::sockopt::set_socket_linger(&stream, Some(Default::default()))?),
             _ => return Ok(()),
         }
     }
     stream.write_all(b"0\r\n\r\n")
-}
-
-fn call_id() -> String {
-    static NEXT: AtomicUsize = AtomicUsize::new(1);
-    format!("id_{}", NEXT.fetch_add(1, Ordering::Relaxed))
-}
-
-fn chat(reply: Vec<Step>) -> Vec<Step> {
-    let has_calls = reply.iter().any(|step| matches!(step, Step::Call(..)));
-    let encode = |(index, step)| match step {
-        Step::Text(text) => delta(json!({"content": text})),
-        Step::Thinking(text) => delta(json!({"reasoning_content": text})),
-        Step::Call(name, arguments) => {
-            let function = json!({"name": name, "arguments": arguments.to_string()});
-            delta(json!({"tool_calls": [{"index": index, "id": call_id(), "function": function}]}))
-        }
-        other => other,
-    };
-    let usage = event(json!({"choices": [], "usage": {"prompt_tokens": 100, "completion_tokens": 20}}));
-    let end = [finish(if has_calls { "tool_calls" } else { "stop" }), usage, Step::Raw("data: [DONE]\n\n".into())];
-    reply.into_iter().enumerate().map(encode).chain(end).collect()
-}
-
-fn messages(reply: Vec<Step>) -> Vec<Step> {
-    let usage = json!({"input_tokens": 10, "cache_read_input_tokens": 60, "cache_creation_input_tokens": 30, "output_tokens": 1});
-    let mut steps =
-        vec![event(json!({"type": "message_start", "message": {"usage": usage}})), event(json!({"type": "ping"}))];
-    for (index, step) in reply.into_iter().enumerate() {
-        let (block, deltas) = match step {
-            Step::Text(text) => {
-                (json!({"type": "text", "text": ""}), vec![json!({"type": "text_delta", "text": text})])
-            }
-            Step::Thinking(text) => (
-                json!({"type": "thinking", "thinking": ""}),
-                vec![
-                    json!({"type": "thinking_delta", "thinking": text}),
-                    json!({"type": "signature_delta", "signature": "SIGNED"}),
-                ],
-            ),
-            Step::Call(name, arguments) => (
-                json!({"type": "tool_use", "id": call_id(), "name": name, "input": {}}),
-                vec![json!({"type": "input_json_delta", "partial_json": arguments.to_string()})],
-            ),
-            other => {
-                steps.push(other);
-                continue;
-            }
-        };
-        steps.push(event(json!({"type": "content_block_start", "index": index, "content_block": block})));
-        steps.extend(
-            deltas
-                .into_iter()
-                .map(|delta| event(json!({"type": "content_block_delta", "index": index, "delta": delta}))),
-        );
-        steps.push(event(json!({"type": "content_block_stop", "index": index})));
-    }
-    steps.push(event(
-        json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 20}}),
-    ));
-    steps.push(event(json!({"type": "message_stop"})));
-    steps
 }

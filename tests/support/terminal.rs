@@ -16,6 +16,7 @@ pub const PAGE_UP: &str = "\x1b[5~";
 
 pub struct Terminal {
     pub emulator: Arc<Mutex<vt100::Parser>>,
+    raw: Arc<Mutex<Vec<u8>>>,
     child: Box<dyn Child + Send + Sync>,
     master: Box<dyn MasterPty + Send>,
     keyboard: Box<dyn Write + Send>,
@@ -27,22 +28,29 @@ impl World {
     }
 
     pub fn open_sized(&self, cols: u16, rows: u16, arguments: &[&str]) -> Terminal {
+        self.open_program(env!("CARGO_BIN_EXE_muster"), cols, rows, arguments)
+    }
+
+    pub fn open_program(&self, program: &str, cols: u16, rows: u16, arguments: &[&str]) -> Terminal {
         let pty = portable_pty::native_pty_system().openpty(PtySize { rows, cols, ..PtySize::default() }).unwrap();
-        let mut command = CommandBuilder::new(env!("CARGO_BIN_EXE_muster"));
+        let mut command = CommandBuilder::new(program);
         command.env_clear();
         self.variables.iter().for_each(|(name, value)| command.env(name, value));
         command.cwd(&self.project);
         command.args(arguments);
         let child = pty.slave.spawn_command(command).unwrap();
         let emulator = Arc::new(Mutex::new(vt100::Parser::new(rows.try_into().unwrap(), cols.try_into().unwrap(), 0)));
-        let (mut output, shared) = (pty.master.try_clone_reader().unwrap(), emulator.clone());
+        let raw = Arc::<Mutex<Vec<u8>>>::default();
+        let (mut output, shared, sent) = (pty.master.try_clone_reader().unwrap(), emulator.clone(), raw.clone());
         std::thread::spawn(move || {
             let mut buffer = [0; 1 << 16];
             while let Ok(length @ 1..) = output.read(&mut buffer) {
                 shared.lock().unwrap().process(&buffer[..length]);
+                sent.lock().unwrap().extend(&buffer[..length]);
             }
         });
-        let terminal = Terminal { emulator, child, keyboard: pty.master.take_writer().unwrap(), master: pty.master };
+        let terminal =
+            Terminal { emulator, raw, child, keyboard: pty.master.take_writer().unwrap(), master: pty.master };
         terminal.sees("muster");
         terminal
     }
@@ -64,6 +72,15 @@ impl Terminal {
         eventually(|| !self.text().contains(part), || format!("{part:?} never left:\n{}", self.text()));
     }
 
+    /// For what an emulator does not show.
+    #[track_caller]
+    pub fn receives(&self, bytes: &str) {
+        eventually(
+            || String::from_utf8_lossy(&self.raw.lock().unwrap()).contains(bytes),
+            || format!("{bytes:?} never came"),
+        );
+    }
+
     /// The cell where `part` starts, on the row that shows `line`.
     pub fn cell_at(&self, line: &str, part: &str) -> vt100::Cell {
         let text = self.text();
@@ -74,6 +91,22 @@ impl Terminal {
 
     pub fn press(&mut self, keys: &str) {
         self.keyboard.write_all(keys.as_bytes()).unwrap();
+    }
+
+    /// For a program that may not be reading yet, and that takes keys in a burst for a paste.
+    #[track_caller]
+    pub fn types(&mut self, text: &str) {
+        let has_typed = |terminal: &mut Self| {
+            terminal.press(&format!("\x15{text}"));
+            terminal.has_within(text, 3)
+        };
+        assert!((0..10).any(|_| has_typed(self)), "{text:?} never showed:\n{}", self.text());
+    }
+
+    pub fn has_within(&self, part: &str, seconds: u64) -> bool {
+        let deadline = std::time::Instant::now() + std::time::Duration::from_secs(seconds);
+        eventually(|| self.text().contains(part) || std::time::Instant::now() > deadline, String::new);
+        self.text().contains(part)
     }
 
     pub fn say(&mut self, line: &str) {

@@ -175,6 +175,39 @@ impl World {
     }
 }
 
+impl World {
+    /// The Musters of this world that are running, sandboxes aside.
+    pub fn processes(&self) -> Vec<rustix::process::Pid> {
+        let mark = format!("MUSTER_HOME={}/muster\0", self.home.display());
+        let is_ours = |folder: &Path| {
+            fs::read_link(folder.join("exe")).is_ok_and(|program| program == Path::new(env!("CARGO_BIN_EXE_muster")))
+                && fs::read(folder.join("environ")).is_ok_and(|all| String::from_utf8_lossy(&all).contains(&mark))
+        };
+        let ours = fs::read_dir("/proc").into_iter().flatten().flatten().filter(|entry| is_ours(&entry.path()));
+        ours.filter_map(|entry| rustix::process::Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
+    }
+
+    pub fn kill_all(&self) {
+        self.processes()
+            .into_iter()
+            .for_each(|pid| _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL));
+    }
+
+    /// Waits until a task's record, as `task show --json` has it, holds `part`.
+    #[track_caller]
+    pub fn await_task(&self, task: u32, part: &str) {
+        let shown = || self.muster(&["task", "show", &task.to_string(), "--json"]).stdout;
+        super::eventually(|| shown().contains(part), || format!("{part:?} never came: {}", shown()));
+    }
+}
+
+/// A test that fails may leave a detached process.
+impl Drop for World {
+    fn drop(&mut self) {
+        self.kill_all();
+    }
+}
+
 /// The confining levels that this machine offers. In CI it must offer both.
 pub fn levels() -> &'static [&'static str] {
     static LEVELS: std::sync::OnceLock<Vec<&str>> = std::sync::OnceLock::new();

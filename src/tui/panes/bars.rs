@@ -35,13 +35,17 @@ impl App {
 
         let default = self.overview.as_ref().and_then(|overview| overview.model.clone().ok());
         let model = options.agent.clone().filter(|agent| agent != "muster").or(options.model.clone()).or(default);
+        let agents_model = task
+            .and_then(|task| task.agents_model.clone())
+            .or(options.model.clone())
+            .filter(|_| options.external().is_some());
         let context = task.and_then(|task| task.context).map(|context| match context.window {
             Some(window) => format!("ctx {}%", context.used * 100 / window.max(1)),
             None => format!("ctx {:.1}k", context.used as f64 / 1000.0),
         });
         // A price list gives the cost, so it is marked as an estimate.
         let cost = task.and_then(|task| task.usage?.cost).map(|cost| format!("~{cost}"));
-        let right = [model, context, cost].into_iter().flatten().collect::<Vec<_>>().join("   ");
+        let right = [model, agents_model, context, cost].into_iter().flatten().collect::<Vec<_>>().join("   ");
         let area = area.inner(Margin::new(1, 0));
         draw_lines(&[spread(left, vec![span(&right, theme.muted)], area.width.into())], area, buffer);
     }
@@ -90,6 +94,8 @@ impl App {
             (Newline, "new line", is_typing && !self.composer.is_empty()),
             (Down, "select", in_pane && matches!(self.pane, Pane::Tasks | Pane::Race)),
             (Stop, "stop", is_busy),
+            (Answer, "next done", !self.attention.unseen.is_empty() && self.approvals.waiting().len() == 0),
+            (NextTask, "next task", self.is_wall),
             (NextMatch, "next match", in_diff && self.diff.has_query()),
             (MarkAccept, yes, in_diff && is_pending),
             (MarkReject, no, in_diff && is_pending),
@@ -118,6 +124,8 @@ impl App {
             (Verify, "verify", in_pane && is_pending),
             (New, "new task", task.is_some()),
             (Thinking, "thinking", task.is_some() && !in_diff),
+            (Client, "own client", in_pane && task.is_some_and(|task| task.conversation.is_some())),
+            (Wall, "wall", in_pane && self.tasks.len() > 1),
             (Zoom, "zoom", in_pane),
             (Quit, "quit", true),
         ];

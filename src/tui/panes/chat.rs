@@ -11,15 +11,28 @@ use ratatui::text::Line;
 
 impl App {
     pub fn draw_transcript(&mut self, id: TaskId, area: Rect, buffer: &mut Buffer) {
-        let is_asking = self.is_asking(id);
         let (Some(task), Some(transcript)) = (self.tasks.get(&id), self.transcripts.get_mut(&id)) else { return };
         let inner = area.inner(Margin::new(2, 1));
         let cards = Cards { theme: &self.theme, width: inner.width.into(), unfolded: self.unfolded, now_ms: now_ms() };
-        transcript.draw(inner, buffer, &cards, cards.tail(task, is_asking), &mut self.highlighter);
-        let note =
-            if transcript.is_following() { Vec::new() } else { vec![span("↓ more below", self.theme.warning)] };
-        let emphasis = if self.selected == Some(id) { self.emphasis(Pane::Chat) } else { Emphasis::Plain };
-        let title = if task.parent.is_none() { format!("Chat · task {id}") } else { format!("{id} {}", task.title) };
+        transcript.draw(inner, buffer, &cards, cards.tail(task), &mut self.highlighter);
+        let (is_following, is_selected) = (transcript.is_following(), self.selected == Some(id));
+        let is_tile = self.is_wall || !is_selected;
+        let note = match is_following {
+            true => Vec::from_iter(is_tile.then(|| self.status(task))),
+            false => vec![span("↓ more below", self.theme.warning)],
+        };
+        let emphasis = match is_selected {
+            true if self.is_wall => Emphasis::Focused,
+            true => self.emphasis(Pane::Chat),
+            false if self.is_asking(id) => Emphasis::Waiting,
+            false => Emphasis::Plain,
+        };
+        let agent = task.options.external().map(|agent| format!("{agent} · ")).unwrap_or_default();
+        let title = if task.parent.is_none() && !is_tile {
+            format!("Chat · task {id}")
+        } else {
+            format!("{id} {agent}{}", task.title)
+        };
         self.draw_box(area, buffer, &title, note, emphasis);
     }
 

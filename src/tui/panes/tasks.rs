@@ -23,9 +23,27 @@ impl App {
                 format!("{}{} ", "  ".repeat(depth - 1), if has_sibling_below { "├" } else { "└" })
             };
             let left = vec![
-                span(if is_selected { "▌" } else { " " }, theme.accent),
+                span(
+                    if is_selected {
+                        "▌"
+                    } else if self.attention.unseen.contains(&task.id) {
+                        "•"
+                    } else {
+                        " "
+                    },
+                    theme.accent,
+                ),
                 span(&branch, theme.border),
                 span(&format!("{} ", task.id), theme.muted),
+                span(
+                    &task
+                        .options
+                        .external()
+                        .filter(|_| task.race.is_none())
+                        .map(|agent| format!("{agent} "))
+                        .unwrap_or_default(),
+                    theme.muted,
+                ),
                 span(
                     task.race
                         .and(task.options.entrant())
@@ -58,6 +76,8 @@ impl App {
         let (theme, now) = (&self.theme, now_ms());
         match &task.state {
             _ if self.is_asking(task.id) => span("? ask", theme.warning),
+            State::Waiting => span("? ask", theme.warning),
+            State::Quiet { since_ms } => span(&format!("quiet {}s", (now - since_ms) / 1000), theme.warning),
             State::Working => span(&format!("{} {}s", spinner(now), (now - task.turn_ms) / 1000), theme.accent),
             State::Retrying { .. } => span("↻ retry", theme.warning),
             State::Failed(_) => span("✗ error", theme.error),

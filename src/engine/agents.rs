@@ -1,0 +1,164 @@
+//! Which agent works on a task: making it, changing it, and opening an external one's own client.
+
+use super::{Live, Rules};
+use crate::agent::{Agent, External, Kind, Own, Rank, Shell};
+use crate::process;
+use crate::protocol::{Error, Level, Options, Result, Tone};
+use crate::provider::{Account, Door, Model};
+use crate::tools;
+use std::sync::Arc;
+
+impl Rules {
+    /// The agent that `options` name, if it could start with them.
+    pub(super) fn kind(&self, options: &Options) -> Result<Kind> {
+        let settings = &self.config.settings;
+        let kind = Kind::named(options.agent.as_ref().unwrap_or(&settings.agent), settings)?;
+        match &kind {
+            Kind::Own => drop(self.model(options.model.as_deref())?),
+            Kind::Shell => {}
+            Kind::External(profile) => profile.check(options)?,
+        }
+        Ok(kind)
+    }
+
+    /// Someone with a subscription and no key learns that they need none.
+    pub(super) fn model(&self, chosen: Option<&str>) -> Result<Model> {
+        let settings = &self.config.settings;
+        Model::resolve(settings, chosen).map_err(|error| match Kind::installed(settings).first() {
+            Some(agent) if chosen.or(settings.model.as_deref()).is_none() => {
+                let hint = error.hint.clone().unwrap_or_default();
+                error.hint(format!("{hint} Or use the {agent} that you have: `muster config set agent {agent}`."))
+            }
+            _ => error,
+        })
+    }
+}
+
+impl Live {
+    /// From here on the task keeps its agent and model, whatever becomes of the defaults.
+    pub(super) async fn agent(&self, rules: &Rules) -> Result<Box<dyn Agent>> {
+        let (settings, options) = (&rules.config.settings, self.task().options);
+        let kind = rules.kind(&options)?;
+        self.update(|task| task.options.agent = Some(kind.name().into()))?;
+        match kind {
+            Kind::Own => {}
+            Kind::Shell => return Ok(Box::new(Shell { policy: rules.policy.clone() })),
+            Kind::External(_) => return Ok(Box::new(self.external(rules).await?)),
+        }
+        let account = Account { task: self.id, root: self.root().id, ceiling: self.root().task().options.ceiling };
+        let door = Door::open(rules.model(options.model.as_deref())?, self.engine.store.clone(), account).await?;
+        self.update(|task| task.options.model = Some(door.model.name.clone()))?;
+        let may_delegate = self.lineage().count() <= settings.delegation.depth;
+        let is_offered = |name: &String| {
+            options.tools.as_ref().is_none_or(|chosen| chosen.contains(name))
+                && (may_delegate || name != "delegate")
+                && (self.parent.is_none() || name != "use")
+        };
+        let tools = tools::names().map(String::from).filter(is_offered).collect();
+        Ok(Box::new(Own { door, tools, rank: self.rank() }))
+    }
+
+    fn rank(&self) -> Rank {
+        if self.parent.is_some() { Rank::Sub } else { Rank::Root }
+    }
+
+    async fn external(&self, rules: &Rules) -> Result<External> {
+        let options = self.task().options;
+        let Kind::External(profile) = rules.kind(&options)? else {
+            return Err(Error::new(format!("task {} has no external agent", self.id)));
+        };
+        let is_bare = !self.engine.setup.no_sandbox && !process::can_confine(rules.config.settings.sandbox.level).await;
+        if is_bare && !profile.asks_before_commands() {
+            let level = Level::None.name();
+            return Err(Error::new(format!(
+                "{} never asks before a command, and the sandbox level is `{level}`",
+                profile.name
+            ))
+            .hint("Install bubblewrap, or pass --no-sandbox to run it unconfined."));
+        }
+        let granted = self.engine.store.rules(&self.workspace().project.root)?;
+        let standing =
+            granted.iter().filter_map(|rule| Some(rule.strip_prefix(&standing_mark(&profile.name))?.into())).collect();
+        Ok(External { profile: *profile, options, rank: self.rank(), standing, guest: self.guest.clone() })
+    }
+
+    /// With another agent, this hands the task over.
+    pub(super) async fn configure(&self, options: Options) -> Result<()> {
+        tools::check_names(options.tools.as_deref().unwrap_or_default())?;
+        let (rules, before) = (self.engine.rules(&self.workspace().project.root)?, self.task().options);
+        let name = |options: &Options| {
+            Some(Kind::named(options.agent.as_ref()?, &rules.config.settings).ok()?.name().to_owned())
+        };
+        let mut options =
+            Options { in_place: before.in_place, agent: name(&options).or(options.agent.clone()), ..options };
+        let is_handed_over = options.agent != before.agent;
+        if is_handed_over {
+            self.check_is_at_rest("hand it over")?;
+            // One agent's name for a model means nothing to another.
+            options.model.take_if(|model| before.model.as_ref() == Some(model) && before.agent.is_some());
+        }
+        if is_handed_over || options.model != before.model {
+            rules.kind(&options)?;
+        }
+        self.update(|task| task.options = options.clone())?;
+        if let (true, Some(from), Some(to)) = (is_handed_over, before.agent, options.agent) {
+            self.end_conversation().await?;
+            self.notify(Tone::Info, format!("Handed from {from} to {to}, with the workspace and what has been said."))?;
+        }
+        Ok(())
+    }
+
+    /// An external agent's next turn then begins a new one, from a brief.
+    pub(super) async fn end_conversation(&self) -> Result<()> {
+        self.guest.dismiss(&self.bench).await;
+        self.update(|task| {
+            (task.conversation, task.agents_model, task.agents_commands, task.context) = Default::default()
+        })
+    }
+
+    /// It counts as a turn, so the files are saved and checked afterwards.
+    pub(super) async fn open_client(self: &Arc<Self>) -> Result<()> {
+        self.check_is_at_rest("open it in its own client")?;
+        let agent = self.external(&*self.rules()?).await?;
+        if !agent.has_client() {
+            return Err(Error::new(format!("Muster knows no client for {}", agent.profile.name)));
+        }
+        if self.task().conversation.is_none() {
+            return Err(Error::new(format!("{} has no conversation in this task yet", agent.profile.name))
+                .hint("Send it a message first."));
+        }
+        self.control().opens_client = true;
+        self.begin_turn();
+        Ok(())
+    }
+
+    pub(super) async fn visit_client(&self, rules: &Rules) -> Result<()> {
+        let agent = self.external(rules).await?;
+        let greeting =
+            format!("Opening task {} in {}, inside its sandbox. Quit it to return.", self.id, agent.profile.name);
+        let visit = self.with_console(greeting, |terminal| {
+            // SAFETY: it is open, and is copied at once.
+            let terminal = unsafe { std::os::fd::BorrowedFd::borrow_raw(terminal) }.try_clone_to_owned();
+            async { agent.run_client(&self.bench, terminal?).await }
+        });
+        let visit = visit.await;
+        agent.catch_up(&self.bench).await.and(visit)
+    }
+
+    /// Call it as a turn ends.
+    pub(super) fn watch_guest(self: &Arc<Self>) {
+        let (stirs, live) = (self.guest.stirs(), Arc::downgrade(self));
+        tokio::spawn(async move {
+            if stirs.await
+                && let Some(live) = live.upgrade().filter(|live| !live.gone.is_cancelled())
+            {
+                live.begin_turn();
+            }
+        });
+    }
+}
+
+/// What an agent's own "always" rules begin with, among those that the user granted.
+pub fn standing_mark(agent: &str) -> String {
+    format!("{agent}: ")
+}

@@ -1,0 +1,81 @@
+//! Where a process can be found: a socket, and beside it a locked file with what a caller must know.
+
+use crate::config::Paths;
+use crate::protocol::{Context, Presence, ProcessId, Result};
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use tokio::net::{UnixListener, UnixStream};
+
+/// Dropping it withdraws the address.
+pub struct Address {
+    file: PathBuf,
+    _lock: File,
+}
+
+impl Address {
+    pub fn take(paths: &Paths, process: ProcessId, project: Option<PathBuf>) -> Result<(Self, Presence, UnixListener)> {
+        let (folder, mut secret) = (paths.processes(), [0; 16]);
+        Paths::create(&folder)?;
+        File::open("/dev/urandom")?.read_exact(&mut secret)?;
+        let presence = Presence { version: env!("CARGO_PKG_VERSION").into(), secret: hex::encode(secret), project };
+        let listener = at_socket(paths, process, |socket| {
+            let listener = UnixListener::bind(&socket)?;
+            std::fs::set_permissions(socket, std::fs::Permissions::from_mode(0o600)).map(|()| listener)
+        });
+        let listener = listener.context(|| format!("cannot open a socket in {}", folder.display()))?;
+        // It is locked before it has its name, so that nobody takes it for a dead one's.
+        let (mut draft, file) = (tempfile::NamedTempFile::new_in(&folder)?, folder.join(process.to_string()));
+        draft.as_file().lock()?;
+        draft.write_all(&serde_json::to_vec(&presence)?)?;
+        Ok((Self { _lock: draft.persist(&file)?, file }, presence, listener))
+    }
+}
+
+impl Drop for Address {
+    fn drop(&mut self) {
+        remove(&self.file);
+    }
+}
+
+fn remove(file: &std::path::Path) {
+    std::fs::remove_file(file.with_extension("sock")).ok();
+    std::fs::remove_file(file).ok();
+}
+
+/// Latest first. It clears away what the dead have left.
+pub fn running(paths: &Paths) -> Vec<(ProcessId, Presence)> {
+    let read = |entry: std::fs::DirEntry| {
+        let process = ProcessId(entry.file_name().to_str()?.parse().ok()?);
+        let presence = paths.presence(process);
+        presence.is_none().then(|| remove(&entry.path()));
+        Some((entry.metadata().ok()?.modified().ok()?, process, presence?))
+    };
+    let mut found =
+        Vec::from_iter(std::fs::read_dir(paths.processes()).into_iter().flatten().flatten().filter_map(read));
+    found.sort_by_key(|(started, ..)| std::cmp::Reverse(*started));
+    found.into_iter().map(|(_, process, presence)| (process, presence)).collect()
+}
+
+pub fn connect(paths: &Paths, process: ProcessId) -> std::io::Result<UnixStream> {
+    let stream = at_socket(paths, process, std::os::unix::net::UnixStream::connect)?;
+    stream.set_nonblocking(true)?;
+    UnixStream::from_std(stream)
+}
+
+/// A socket's path may be only about 100 bytes long. On Linux, an open folder has a short one.
+fn at_socket<T>(
+    paths: &Paths,
+    process: ProcessId,
+    act: impl FnOnce(PathBuf) -> std::io::Result<T>,
+) -> std::io::Result<T> {
+    let open = File::open(paths.processes())?;
+    let folder = if cfg!(target_os = "linux") {
+        format!("/proc/self/fd/{}", open.as_raw_fd()).into()
+    } else {
+        paths.processes()
+    };
+    act(folder.join(format!("{process}.sock")))
+}

@@ -1,0 +1,123 @@
+//! The socket through which Musters on one machine reach each other.
+//!
+//! Every process listens. Commands go to whichever owns their task, workstations hear everyone's
+//! events, and a screen can attach to a workstation whose own has gone.
+
+mod address;
+mod line;
+mod news;
+mod route;
+mod serve;
+
+pub use line::attach;
+
+use crate::config::Paths;
+use crate::protocol::{Client, Event, Presence, ProcessId, Result};
+use address::Address;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+/// A workstation that is suspended must not hold up another process's exit.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+pub struct Host {
+    paths: Paths,
+    process: ProcessId,
+    presence: Presence,
+    engine: Client,
+    /// This process's front ends, which hear other processes too.
+    listeners: Mutex<Vec<mpsc::UnboundedSender<(u64, Event)>>>,
+    /// Asks each linked process to announce its state.
+    roll_call: watch::Sender<()>,
+    callers: watch::Sender<Callers>,
+    address: Mutex<Option<Address>>,
+    leaving: CancellationToken,
+    feeds: TaskTracker,
+}
+
+#[derive(Default)]
+struct Callers {
+    screens: usize,
+    commands: usize,
+}
+
+/// Counts as a caller until it is dropped.
+pub struct Seat(Arc<Host>, fn(&mut Callers) -> &mut usize);
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.callers.send_modify(|callers| *self.1(callers) -= 1);
+    }
+}
+
+/// How firmly a screen asks for a workstation.
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Claim {
+    IfDetached,
+    /// A connection that was cut can look open for hours.
+    Displacing,
+}
+
+impl Host {
+    /// `project` makes it a workstation. The client reaches every process's tasks.
+    pub fn open(
+        paths: Paths,
+        process: ProcessId,
+        project: Option<PathBuf>,
+        engine: Client,
+    ) -> Result<(Arc<Self>, Client)> {
+        let (address, presence, listener) = Address::take(&paths, process, project)?;
+        let (listeners, roll_call, callers, leaving, feeds) = Default::default();
+        let address = Mutex::new(Some(address));
+        let host =
+            Arc::new(Self { paths, process, presence, engine, listeners, roll_call, callers, address, leaving, feeds });
+        let client = host.router();
+        tokio::spawn(host.clone().accept(listener, client.clone()));
+        host.link_up();
+        Ok((host, client))
+    }
+
+    /// For this process's own screen.
+    pub fn seat(self: &Arc<Self>) -> Seat {
+        self.count(|callers| &mut callers.screens)
+    }
+
+    fn count(self: &Arc<Self>, of: fn(&mut Callers) -> &mut usize) -> Seat {
+        self.callers.send_modify(|callers| *of(callers) += 1);
+        Seat(self.clone(), of)
+    }
+
+    /// Returns once no task is at work and no screen is attached. Nobody can attach after that.
+    pub async fn linger(&self) -> Result<()> {
+        let mut callers = self.callers.subscribe();
+        loop {
+            callers.wait_for(|callers| callers.screens + callers.commands == 0).await?;
+            self.engine.rest().await?;
+            if !callers.has_changed()? {
+                self.callers.send_modify(|callers| callers.screens = usize::MAX);
+                return Ok(());
+            }
+        }
+    }
+
+    /// Shuts the engine down, once other processes have had their answers and before they have had its last events.
+    pub async fn close(&self) -> Result<()> {
+        let answered = async { self.callers.subscribe().wait_for(|callers| callers.commands == 0).await.is_ok() };
+        tokio::time::timeout(LAST_WORDS, answered).await.ok();
+        let saved = self.engine.shutdown().await;
+        self.address.lock().expect("a panic ends the process").take();
+        self.leaving.cancel();
+        self.feeds.close();
+        tokio::time::timeout(LAST_WORDS, self.feeds.wait()).await.ok();
+        saved
+    }
+}
+
+/// Each running workstation and its project, latest first.
+pub fn workstations(paths: &Paths) -> Vec<(ProcessId, PathBuf)> {
+    address::running(paths).into_iter().filter_map(|(process, presence)| Some((process, presence.project?))).collect()
+}

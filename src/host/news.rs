@@ -1,0 +1,115 @@
+//! Carries each process's events to the workstations of the same project.
+
+use super::line::{self, Purpose, Reader, Writer};
+use super::{Host, address};
+use crate::protocol::{Event, Request, TaskId};
+use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+#[derive(Serialize, Deserialize)]
+enum News {
+    Event(Event),
+    /// Asks for the present state.
+    RollCall,
+}
+
+impl Host {
+    /// Of two processes, the later calls the earlier.
+    pub(super) fn link_up(self: &Arc<Self>) {
+        let others = address::running(&self.paths).into_iter().filter(|(process, _)| *process != self.process);
+        for (process, presence) in
+            others.filter(|(_, other)| other.project.is_some() || self.presence.project.is_some())
+        {
+            let (host, events) = (self.clone(), self.engine.subscribe(0));
+            tokio::spawn(self.feeds.track_future(async move {
+                if let Ok(Some((reader, writer))) =
+                    line::dial(&host.paths, process, Purpose::News(host.presence.project.clone())).await
+                {
+                    host.exchange_news(reader, writer, presence.project, events).await;
+                }
+            }));
+        }
+    }
+
+    /// `project` is the other side's, if that is a workstation.
+    pub(super) async fn exchange_news(
+        &self,
+        mut reader: Reader,
+        mut writer: Writer,
+        project: Option<PathBuf>,
+        mut events: UnboundedReceiver<(u64, Event)>,
+    ) {
+        let (mut roll_call, mut asked, mut has_heard) = (self.roll_call.subscribe(), HashSet::new(), false);
+        self.presence.project.is_some().then(|| roll_call.mark_changed());
+        let inward = async {
+            while let Some(news) = reader.next().await {
+                let News::Event(event) = news else {
+                    drop(self.engine.announce());
+                    continue;
+                };
+                match &event {
+                    Event::Asked { approval } => drop(asked.insert(approval.id)),
+                    Event::Settled { approval } => drop(asked.remove(approval)),
+                    _ => {}
+                }
+                has_heard = true;
+                self.tell(event);
+            }
+        };
+        let outward = async {
+            let mut tasks = HashSet::new();
+            loop {
+                let news = tokio::select! {
+                    biased;
+                    Some((_, event)) = events.recv() => match &project {
+                        Some(project) if concerns(&event, project, &mut tasks) => News::Event(event),
+                        _ => continue,
+                    },
+                    Ok(()) = roll_call.changed() => News::RollCall,
+                    () = self.leaving.cancelled() => return,
+                };
+                // What the other side wrote before it ended is still to be read.
+                if writer.send(&news).await.is_err() {
+                    return self.leaving.cancelled().await;
+                }
+            }
+        };
+        self.feeds
+            .track_future(async {
+                tokio::select! { () = inward => {}, () = outward => {} }
+            })
+            .await;
+        // It may have been killed.
+        asked.into_iter().for_each(|approval| self.tell(Event::Settled { approval }));
+        if has_heard && !self.leaving.is_cancelled() {
+            drop(self.engine.recover());
+        }
+    }
+
+    fn tell(&self, event: Event) {
+        self.listeners
+            .lock()
+            .expect("a panic ends the process")
+            .retain(|listener| listener.send((0, event.clone())).is_ok());
+    }
+}
+
+/// `tasks` gathers those of the project. The terminal is only ever lent by a process's own screen.
+fn concerns(event: &Event, project: &Path, tasks: &mut HashSet<TaskId>) -> bool {
+    match event {
+        Event::Task { task } => task.root == project && (tasks.insert(task.id), true).1,
+        Event::Item { task, .. }
+        | Event::Append { task, .. }
+        | Event::Removed { task, .. }
+        | Event::Reviewed { task }
+        | Event::Rewound { task } => tasks.contains(task),
+        Event::Asked { approval } => {
+            tasks.contains(&approval.task) && !matches!(approval.request, Request::Terminal { .. })
+        }
+        Event::Settled { .. } => true,
+        Event::Console { .. } | Event::TerminalFree | Event::Attached { .. } | Event::Gap => false,
+    }
+}

@@ -1,0 +1,219 @@
+//! A workstation outlives its terminal, and works beside other Musters.
+
+use crate::support::*;
+use rustix::process::Signal;
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+
+/// A turn that has written a file and streamed a few words, and waits.
+fn halfway(world: &World, rest: Vec<Step>) -> Gate {
+    let gate = Gate::default();
+    let first =
+        [vec![write("a.txt", "kept\n")], [vec![text("Halfway thr"), gate.wait(), text("ough.")], rest].concat()];
+    world.model.script("go", first.into_iter().chain([vec![text("Finished.")]]));
+    gate
+}
+
+#[track_caller]
+fn await_processes(world: &World, count: usize) {
+    eventually(|| world.processes().len() == count, || format!("{} Musters run, not {count}", world.processes().len()));
+}
+
+#[test]
+fn d3_after_a_hang_up_the_work_goes_on_and_all_is_as_it_was() {
+    let world = World::new(&[]);
+    let gate = halfway(&world, vec![call("bash", json!({"command": "true", "network": true}))]);
+    let mut terminal = world.open(&["go"]);
+    terminal.sees("Halfway thr");
+    terminal.press("half a thought");
+    terminal.sees("half a thought");
+    terminal.signal(Signal::HUP);
+    terminal.ends();
+
+    let mut terminal = world.open(&[]);
+    ["Halfway thr", "+ kept", "› half a thought", "Working"].iter().for_each(|part| terminal.sees(part));
+    gate.open();
+    ["Halfway through.", "wants to use the network"].iter().for_each(|part| terminal.sees(part));
+    terminal.signal(Signal::HUP);
+    terminal.ends();
+    await_processes(&world, 1);
+
+    let mut terminal = world.open(&["attach"]);
+    terminal.answer("wants to use the network", "y");
+    ["Finished.", "› half a thought"].iter().for_each(|part| terminal.sees(part));
+    assert_eq!(world.model.requests("go").len(), 3);
+    terminal.quit();
+    await_processes(&world, 0);
+    assert_has(world.muster(&["attach"]).exits(1).stderr, "none was left");
+}
+
+#[test]
+fn a_detached_process_ends_with_its_work_and_attaching_reopens_it_from_anywhere() {
+    let mut world = World::new(&[]);
+    let gate = halfway(&world, vec![]);
+    let mut terminal = world.open(&["--model", "mock/mock", "go"]);
+    terminal.sees("Halfway thr");
+    terminal.press(NEW);
+    terminal.press("for later\x11");
+    terminal.sees("Stop 1 working task and quit?");
+    terminal.press("\t\r");
+    assert_eq!(terminal.ends(), 0);
+    terminal.sees("Detached, with 1 task at work");
+    gate.open();
+    await_processes(&world, 0);
+    assert_eq!(world.show(1)["answer"], "Halfway through.");
+
+    world.project = world.home.clone();
+    let mut terminal = world.open(&["attach"]);
+    ["my projèct", "› for later"].iter().for_each(|part| terminal.sees(part));
+    terminal.press(NEXT_TASK);
+    ["Halfway through.", "+ kept"].iter().for_each(|part| terminal.sees(part));
+}
+
+#[test]
+fn attaching_displaces_a_screen_that_still_seems_to_be_there_and_quitting_stops_the_work() {
+    let world = World::new(&[]);
+    let _gate = halfway(&world, vec![]);
+    let mut first = world.open(&["go"]);
+    first.sees("Halfway thr");
+    let mut second = world.open(&["attach"]);
+    assert_eq!(first.ends(), 0);
+    first.sees("Another terminal has attached");
+    second.sees("Halfway thr");
+    second.confirm_key(QUIT, "Stop 1 working task and quit?");
+    assert_eq!(second.ends(), 0);
+    await_processes(&world, 0);
+    assert_eq!(world.show(1)["state"], "stopped");
+}
+
+#[test]
+fn after_attaching_git_has_the_new_login_and_the_new_terminal() {
+    let mut world = World::new(&[]);
+    world.set_variable("SSH_AUTH_SOCK", "/old/agent");
+    world.set_variable("DISPLAY", ":old");
+    let hook = "#!/bin/sh\n(: < /dev/tty) || exit 1\nprintf 'Passphrase: ' > /dev/tty; read -r word < /dev/tty\necho \"$word $SSH_AUTH_SOCK [$DISPLAY]\" > ../seen\n";
+    world.put(".git/hooks/pre-commit", hook);
+    world.sh("chmod +x .git/hooks/pre-commit");
+    world.put(".git/hooks/pre-commit", hook.replace("../seen", &format!("'{}/seen'", world.outside.display())));
+    let gate = halfway(&world, vec![]);
+    let mut terminal = world.open(&["go"]);
+    terminal.sees("Halfway thr");
+    terminal.say("/detach");
+    terminal.ends();
+
+    world.variables.retain(|(name, _)| name != "DISPLAY");
+    world.set_variable("SSH_AUTH_SOCK", "/new/agent");
+    let mut terminal = world.open(&["attach"]);
+    terminal.sees("Halfway thr");
+    gate.open();
+    terminal.rests();
+    terminal.say("/commit Keep it");
+    terminal.sees("esc later");
+    terminal.press("y");
+    terminal.sees("Passphrase:");
+    terminal.say("sesame");
+    terminal.sees("Committed 1 file");
+    assert_eq!(world.read("../seen"), "sesame /new/agent []\n");
+}
+
+#[test]
+fn a_run_beside_the_workstation_shows_in_it_and_takes_its_commands() {
+    let world = World::new(&[]);
+    let (gate, mut terminal) = (halfway(&world, vec![]), world.open(&[]));
+    let child = world.spawn(&["run", "--json", "go"]);
+    terminal.sees("1 go");
+    terminal.press(NEXT_TASK);
+    terminal.sees("Halfway thr");
+    let mut later = world.open(&["--resume", "1"]);
+    later.sees("Halfway thr");
+    later.quit();
+    terminal.say("and hurry");
+    world.await_task(1, "and hurry");
+    gate.open();
+    assert_eq!(Output::of(child).exits(0).json()["answer"], "Finished.");
+    ["Halfway through.", "Finished."].iter().for_each(|part| terminal.sees(part));
+    terminal.confirm("/accept", "Accept 1 file");
+    terminal.sees("Accepted 1 file");
+}
+
+#[test]
+fn task_commands_reach_a_task_that_the_workstation_has_open() {
+    let world = World::new(&[]);
+    let (_gate, terminal) = (halfway(&world, vec![]), world.open(&["go"]));
+    terminal.sees("Halfway thr");
+    assert_has(world.muster(&["task", "resume", "1", "more"]).exits(1).stderr, "muster task steer 1");
+    world.muster(&["task", "stop", "1"]).exits(0);
+    terminal.sees("Stopped.");
+    world.muster(&["task", "accept", "1"]).exits(0);
+    terminal.sees("Accepted 1 file");
+    world.muster(&["task", "resume", "1", "more"]).exits(0);
+    terminal.sees("Finished.");
+    world.muster(&["task", "commit", "1", "-m", "From outside"]).exits(0);
+    terminal.sees("Committed 1 file");
+    assert_has(world.muster(&["task", "steer", "1", "late"]).exits(1).stderr, "is not working");
+}
+
+#[test]
+fn a_second_workstation_answers_the_firsts_requests_and_sees_it_die() {
+    let world = World::new(&[]);
+    let asks = || vec![call("bash", json!({"command": "true", "network": true}))];
+    world.model.script("go", [asks(), asks()]);
+    let first = world.open(&["go"]);
+    first.sees("wants to use the network");
+    let mut second = world.open(&["--resume", "1"]);
+    second.answer("wants to use the network", "y");
+    world.model.await_request("go", 2);
+    second.sees("wants to use the network");
+    first.signal(Signal::KILL);
+    second.sees("Muster ended during this turn");
+    second.loses("wants to use the network");
+}
+
+#[test]
+fn a_draft_survives_a_crash() {
+    let world = World::new(&[]);
+    let mut terminal = world.open(&[]);
+    terminal.press("long in the making");
+    let is_saved =
+        || world.database().query_row("SELECT 1 FROM desks WHERE record LIKE '%making%'", [], |_| Ok(())).is_ok();
+    eventually(is_saved, || "the draft was never saved".into());
+    world.kill_all();
+    await_processes(&world, 0);
+    world.open(&[]).sees("› long in the making");
+}
+
+#[test]
+fn the_socket_is_the_users_alone_and_no_sandbox_can_use_it() {
+    let mut world = World::new(&[]);
+    let deep = world.home.join("d".repeat(120));
+    std::fs::create_dir(&deep).unwrap();
+    world.set_variable("MUSTER_HOME", deep.display());
+    let mut terminal = world.open(&[]);
+    let folder = deep.join("processes");
+    let entries = || Vec::from_iter(std::fs::read_dir(&folder).unwrap().flatten().map(|entry| entry.path()));
+    assert!(entries().iter().chain([&folder]).all(|path| path.metadata().unwrap().permissions().mode() & 0o077 == 0));
+
+    let (open, socket) =
+        (std::fs::File::open(&folder).unwrap(), entries().into_iter().find(|it| it.extension().is_some()).unwrap());
+    let greet = |secret: &Value| {
+        let short = format!(
+            "/proc/self/fd/{}/{}",
+            std::os::fd::AsRawFd::as_raw_fd(&open),
+            socket.file_name().unwrap().display()
+        );
+        let (mut stream, mut answer) = (std::os::unix::net::UnixStream::connect(short).unwrap(), [0; 17]);
+        writeln!(stream, "{}", json!({"secret": secret, "purpose": "Owner"})).unwrap();
+        stream.read_exact(&mut answer).map(|()| answer).ok()
+    };
+    let presence: Value = serde_json::from_slice(&std::fs::read(socket.with_extension("")).unwrap()).unwrap();
+    assert_eq!((greet(&json!("guess")), greet(&presence["secret"])), (None, Some(*br#"{"Admitted":true}"#)));
+    for level in levels() {
+        std::fs::write(deep.join("config.toml"), format!("sandbox.level = '{level}'")).unwrap();
+        assert_lacks(
+            world.prints(&format!("cat {} || true", socket.with_extension("").display())),
+            presence["secret"].as_str().unwrap(),
+        );
+    }
+    terminal.quit();
+    assert_eq!(entries(), Vec::<std::path::PathBuf>::new());
+}
