@@ -60,16 +60,28 @@ impl Engine {
             Command::Close { task } => Reply::Close(self.close(task).await?),
             Command::Answer { approval, answer } => Reply::Answer(self.answer(approval, answer)?),
             Command::OpenClient { task } => Reply::OpenClient(self.own(task).await?.open_client().await?),
-            Command::Console { input } => Reply::Console(self.console.feed(input)),
+            Command::Console { input } => {
+                self.console.feed(input);
+                Reply::Console(())
+            }
             Command::LetGo { task } => Reply::LetGo(self.let_go(task).await?),
             Command::Recover {} => Reply::Recover(self.recover_orphans().await?),
-            Command::Announce {} => Reply::Announce(self.announce()),
-            Command::Attach { screen, variables } => Reply::Attach(self.attach(screen, variables)),
+            Command::Announce {} => {
+                self.announce();
+                Reply::Announce(())
+            }
+            Command::Attach { screen, variables } => {
+                self.attach(screen, variables);
+                Reply::Attach(())
+            }
             Command::SaveDesk { folder, desk } => {
                 Reply::SaveDesk(self.store.save_desk(self.setup.process, &self.locate(&folder)?.root, desk.as_ref())?)
             }
             Command::TakeDesk { folder } => Reply::TakeDesk(self.take_desk(&folder)?),
-            Command::Rest {} => Reply::Rest(self.rest().await),
+            Command::Rest {} => {
+                self.rest().await;
+                Reply::Rest(())
+            }
             Command::Shutdown {} => {
                 let roots: Vec<_> =
                     locked(&self.tasks).values().filter(|live| live.parent.is_none()).cloned().collect();

@@ -39,8 +39,8 @@ pub enum Up {
 #[derive(Serialize, Deserialize)]
 pub enum Down {
     Admitted(bool),
-    Reply(u64, Result<Reply>),
-    Event(u64, Event),
+    Reply(u64, Box<Result<Reply>>),
+    Event(u64, Box<Event>),
 }
 
 pub struct Reader(Lines<BufReader<OwnedReadHalf>>);
@@ -112,8 +112,12 @@ pub async fn call(paths: &Paths, process: ProcessId, purpose: Purpose) -> Result
         let downward = async {
             while let Some(message) = reader.next().await {
                 match message {
-                    Down::Reply(number, result) => drop(waiting().remove(&number).map(|reply| reply.send(result))),
-                    Down::Event(number, event) => drop(subscriber.get().map(|events| events.send((number, event)))),
+                    Down::Reply(number, result) => {
+                        drop(waiting().remove(&number).map(|reply| reply.send(*result).is_ok()))
+                    }
+                    Down::Event(number, event) => {
+                        drop(subscriber.get().map(|events| events.send((number, *event)).is_ok()))
+                    }
                     Down::Admitted(_) => {}
                 }
             }

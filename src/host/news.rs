@@ -11,7 +11,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 #[derive(Serialize, Deserialize)]
 enum News {
-    Event(Event),
+    Event(Box<Event>),
     /// Asks for the present state.
     RollCall,
 }
@@ -50,13 +50,13 @@ impl Host {
                     drop(self.engine.announce());
                     continue;
                 };
-                match &event {
+                match &*event {
                     Event::Asked { approval } => drop(asked.insert(approval.id)),
                     Event::Settled { approval } => drop(asked.remove(approval)),
                     _ => {}
                 }
                 has_heard = true;
-                self.tell(event);
+                self.tell(*event);
             }
         };
         let outward = async {
@@ -65,7 +65,7 @@ impl Host {
                 let news = tokio::select! {
                     biased;
                     Some((_, event)) = events.recv() => match &project {
-                        Some(project) if concerns(&event, project, &mut tasks) => News::Event(event),
+                        Some(project) if concerns(&event, project, &mut tasks) => News::Event(event.into()),
                         _ => continue,
                     },
                     Ok(()) = roll_call.changed() => News::RollCall,

@@ -53,7 +53,9 @@ impl Host {
                         let seat = (!matches!(*command, Command::Wait { .. }))
                             .then(|| self.count(|callers| &mut callers.commands));
                         let (reply, replies) = (client.call(*command), replies.clone());
-                        tokio::spawn(async move { replies.send((Down::Reply(number, reply.await), seat)).is_ok() });
+                        tokio::spawn(
+                            async move { replies.send((Down::Reply(number, reply.await.into()), seat)).is_ok() },
+                        );
                     }
                 }
             }
@@ -63,7 +65,7 @@ impl Host {
                 // A reply may rely on the events that its command caused.
                 let (message, _seat) = tokio::select! {
                     biased;
-                    Some((number, event)) = events.recv() => (Down::Event(number, event), None),
+                    Some((number, event)) = events.recv() => (Down::Event(number, event.into()), None),
                     Some(reply) = outbox.recv() => reply,
                 };
                 if writer.send(&message).await.is_err() {

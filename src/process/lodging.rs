@@ -36,8 +36,15 @@ pub struct Belongings {
 /// Dropping it removes the stand-in.
 pub struct Lodging {
     home: PathBuf,
-    /// The user's file, its copy within `home`, and what both held when they were last alike.
-    logins: Mutex<Vec<(PathBuf, PathBuf, Option<Vec<u8>>)>>,
+    logins: Mutex<Vec<Login>>,
+}
+
+struct Login {
+    real: PathBuf,
+    /// Within the stand-in.
+    copy: PathBuf,
+    /// What both held when they were last alike.
+    agreed: Option<Vec<u8>>,
 }
 
 impl Lodging {
@@ -96,7 +103,7 @@ impl Lodging {
         plan.environment.extend(belongings.variables.into_iter().chain(locations.map(locate)));
         plan.loans = loans;
 
-        let logins = belongings.logins.into_iter().map(|path| (path.clone(), within(&path), None));
+        let logins = belongings.logins.into_iter().map(|real| Login { copy: within(&real), real, agreed: None });
         let lodging = Self { logins: Mutex::new(logins.collect()), home };
         lodging.align_logins();
         Ok((lodging, plan))
@@ -106,7 +113,7 @@ impl Lodging {
     pub fn align_logins(&self) {
         // The agent can plant links here, and `Dir` follows none that leads out.
         let Ok(home) = Dir::open_ambient_dir(&self.home, cap_std::ambient_authority()) else { return };
-        for (real, copy, agreed) in self.logins.lock().expect("a panic ends the process").iter_mut() {
+        for Login { real, copy, agreed } in self.logins.lock().expect("a panic ends the process").iter_mut() {
             let theirs = std::fs::read(&real).ok();
             let ours =
                 home.symlink_metadata(&copy).is_ok_and(|it| it.is_file()).then(|| home.read(&copy).ok()).flatten();

@@ -184,7 +184,7 @@ impl Profile {
         let record = self.maker.folders.iter().find_map(read).unwrap_or_default();
         let entry = |folder: &Path| {
             keys.iter()
-                .fold(&record, |value, key| &value[if key.is_empty() { &*folder.to_str().unwrap_or("") } else { key }])
+                .fold(&record, |value, key| &value[if key.is_empty() { folder.to_str().unwrap_or("") } else { key }])
         };
         root.ancestors().map(entry).find(|entry| !entry.is_null() && **entry != false).is_some_and(|entry| {
             *entry == true || ["trusted", "TRUST_FOLDER", "TRUST_PARENT"].iter().any(|word| entry == word)
