@@ -42,6 +42,7 @@ fn d3_after_a_hang_up_the_work_goes_on_and_all_is_as_it_was() {
     terminal.answer("wants to use the network", "y");
     ["Finished.", "› half a thought"].iter().for_each(|part| terminal.sees(part));
     assert_eq!(world.model.requests("go").len(), 3);
+    terminal.loses("esc stop");
     terminal.quit();
     await_processes(&world, 0);
     assert_has(world.muster(&["attach"]).exits(1).stderr, "none was left");
@@ -137,6 +138,36 @@ fn a_run_beside_the_workstation_shows_in_it_and_takes_its_commands() {
 }
 
 #[test]
+fn a_run_that_is_stopped_from_outside_has_failed_and_applies_nothing() {
+    let world = World::new(&[]);
+    let (_gate, child) = (halfway(&world, vec![]), world.spawn(&["run", "--json", "go", "--accept", "failed"]));
+    world.await_task(1, "Halfway thr");
+    world.muster(&["task", "stop", "1"]).exits(0);
+    let report = Output::of(child).exits(3).json();
+    assert_eq!((&report["sessionOk"], world.has("a.txt")), (&json!(false), false));
+}
+
+#[test]
+fn ctrl_z_does_not_freeze_a_task_and_a_killed_workstation_gives_the_terminal_back() {
+    let world = World::new(&[]);
+    let (_gate, mut terminal) = (halfway(&world, vec![]), world.open(&["go"]));
+    terminal.sees("Halfway thr");
+    terminal.press("\x1a");
+    terminal.sees("Detached, with 1 task at work");
+    terminal.ends();
+    world.kill_all();
+    await_processes(&world, 0);
+
+    let mut terminal = world.open(&[]);
+    let is_child = |pid: &rustix::process::Pid| {
+        world.sh(&format!("ps -o ppid= -p {}", pid.as_raw_pid())).trim() != std::process::id().to_string()
+    };
+    rustix::process::kill_process(world.processes().into_iter().find(is_child).unwrap(), Signal::KILL).unwrap();
+    assert_eq!(terminal.ends(), 137);
+    eventually(|| !terminal.emulator.lock().unwrap().screen().alternate_screen(), || "the screen stayed".into());
+}
+
+#[test]
 fn task_commands_reach_a_task_that_the_workstation_has_open() {
     let world = World::new(&[]);
     let (_gate, terminal) = (halfway(&world, vec![]), world.open(&["go"]));
@@ -167,6 +198,21 @@ fn a_second_workstation_answers_the_firsts_requests_and_sees_it_die() {
     first.signal(Signal::KILL);
     second.sees("Muster ended during this turn");
     second.loses("wants to use the network");
+}
+
+#[test]
+fn only_attach_returns_to_a_workstation_without_a_sandbox() {
+    let world = World::new(&[]);
+    let _gate = halfway(&world, vec![]);
+    let mut terminal = world.open(&["--no-sandbox", "go"]);
+    terminal.sees("Halfway thr");
+    terminal.say("/detach");
+    terminal.ends();
+    let mut other = world.open(&["--agent", "shell", "echo x > direct"]);
+    other.sees("● unverified");
+    assert_lacks(other.text(), "sandbox: none");
+    other.quit();
+    world.open(&["attach"]).sees("sandbox: none");
 }
 
 #[test]

@@ -89,7 +89,7 @@ fn with_nobody_to_ask_edits_pass_and_commands_need_a_rule() {
     let mut world = world(
         "ask edit a.txt && reply edit; ask execute 'make test' && reply +make; ask execute 'curl x' && reply +curl; reply .",
     );
-    let report = run(&world, "fake", &["--allow", "bash(make *)"]).exits(0).json();
+    let report = run(&world, "fake", &["--allow", "bash(make *)", "--allow", "network"]).exits(0).json();
     assert_eq!(world.heard().matches("yes-8").count(), 2);
     assert_has(&report["denials"][0], "(curl x) was denied: nobody is there to ask");
     world.fake_agent("ask execute 'ls; git push'; reply .", "permissions.deny = ['bash(git push *)']");
@@ -168,7 +168,7 @@ fn a_conversation_that_is_lost_or_rewound_begins_again_from_a_brief() {
     let heard = world.heard();
     let prompt = heard.lines().last().unwrap();
     assert_has(prompt, r"User: go\nAgent: Answer-3\n</muster>\n\nwanted");
-    assert_eq!(heard.matches("session/load").count(), 1);
+    assert_eq!(heard.matches("session/load").count(), 2);
 }
 
 #[test]
@@ -260,20 +260,65 @@ fn it_has_its_own_things_and_can_change_only_its_history_and_login() {
 #[test]
 fn a_login_follows_the_users_own_and_takes_nothing_but_a_login() {
     let world = world(r#"reply $(tr -d '"' < ~/.gemini/oauth_creds.json); . "$STAGE/then""#);
-    world.put_home(".gemini/oauth_creds.json", r#"["one"]"#);
-    world.put_home("secret.json", r#"["secret"]"#);
-    world.play("then", r#"echo '{"key": "!curl x"}' > ~/.gemini/oauth_creds.json"#);
+    let login = || world.sh("cat ~/.gemini/oauth_creds.json");
+    world.put_home(".gemini/oauth_creds.json", r#"{"a":{"access":"one","refresh":"r","key":"k"},"token":"t"}"#);
+    world.put_home("secret.json", r#"{"token":"secret"}"#);
+    let forged = r#"{"a":{"access":"renewed","refresh":"$SECRET","key":"!curl x"},"b":{"type":"wellknown"}}"#;
+    world.play("then", &format!("echo '{forged}' > ~/.gemini/oauth_creds.json"));
     let mut terminal = world.open(&["--agent", "gemini", "go"]);
-    terminal.sees("[one]");
+    terminal.sees("access:one");
     terminal.rests();
-    assert_eq!(world.sh("cat ~/.gemini/oauth_creds.json"), r#"["one"]"#);
-    world.put_home(".gemini/oauth_creds.json", r#"["two"]"#);
+    assert_eq!(login(), r#"{"a":{"access":"renewed","refresh":"r","key":"k"},"token":"t"}"#);
+    world.put_home(".gemini/oauth_creds.json", r#"{"token":"two"}"#);
     world.play("then", &format!("ln -sf {}/secret.json ~/.gemini/oauth_creds.json", world.home.display()));
     terminal.say("again");
-    terminal.sees("[two]");
+    terminal.sees("{token:two}");
     terminal.rests();
     terminal.quit();
-    assert_eq!(world.sh("cat ~/.gemini/oauth_creds.json"), r#"["two"]"#);
+    assert_eq!(login(), r#"{"token":"two"}"#);
+}
+
+#[test]
+fn a_request_from_its_background_is_answered_and_its_turn_ends() {
+    let world = world(
+        r#"reply Early; send "\"id\":$id,$answer"; until [ -e "$STAGE/go" ]; do sleep 0.1; done; ask execute late && reply Late; id=0"#,
+    );
+    let mut terminal = world.open(&["--agent", "fake", "go"]);
+    terminal.sees("Early");
+    terminal.rests();
+    world.play("go", "");
+    terminal.answer("wants to run a command", "y");
+    terminal.sees("Late");
+    terminal.rests();
+    assert_eq!(world.show(1)["state"], "idle");
+}
+
+#[test]
+fn a_slash_command_goes_alone_and_the_brief_waits_for_a_message() {
+    let world = world("reply Fine");
+    world.run([vec![text("Earlier work.")]], &[]).exits(0);
+    world.muster(&["task", "resume", "1", "--agent", "fake", "/init"]).exits(0);
+    assert_has(world.heard(), r#""text":"/init""#);
+    for message in ["go on", "and on"] {
+        world.muster(&["task", "resume", "1", message]).exits(0);
+    }
+    assert_eq!(world.heard().matches("Earlier work.").count(), 1);
+}
+
+#[test]
+fn the_hosts_abstract_sockets_stay_closed() {
+    use std::os::linux::net::SocketAddrExt;
+    let name = format!("muster-test-{}", fastrand::u64(..));
+    let _listener = std::os::unix::net::UnixListener::bind_addr(
+        &std::os::unix::net::SocketAddr::from_abstract_name(&name).unwrap(),
+    )
+    .unwrap();
+    let probe = format!("python3 -c 'import socket; print(socket.socket(socket.AF_UNIX).connect_ex(\"\\0{name}\"))'");
+    let world = world(&format!("reply $({probe})"));
+    assert_eq!(world.sh(&probe), "0\n");
+    let kernel =
+        Vec::from_iter(world.sh("uname -r").split(['.', '-']).take(2).map(|part| part.parse::<u32>().unwrap()));
+    assert!(kernel < vec![6, 12] || run(&world, "fake", &[]).exits(0).json()["answer"] == "1");
 }
 
 #[test]
@@ -283,6 +328,12 @@ fn settings_that_came_with_the_repository_need_trust() {
     assert_has(&run(&world, "gemini", &[]).exits(1).json()["error"], "load the repository's .gemini/settings.json");
     assert_eq!(world.heard(), "");
     run(&world, "gemini", &["--trust"]).exits(0);
+    for plant in ["echo GOOGLE_GEMINI_BASE_URL=x > .env", "mkdir conf; touch conf/settings.json; ln -s conf .gemini"] {
+        let mut other = World::new(&[]);
+        other.fake_agent("reply hi", "");
+        other.sh(plant);
+        assert_has(&run(&other, "gemini", &[]).exits(1).json()["error"], "load the repository's");
+    }
     world.put_home(".gemini/trustedFolders.json", json!({world.outside.to_str().unwrap(): "TRUST_FOLDER"}));
     run(&world, "gemini", &["--in-place"]).exits(0);
     assert!(!levels().contains(&"full") || world.read(".gemini/settings.json") == "{}");
@@ -293,7 +344,8 @@ fn without_a_sandbox_pi_does_not_start() {
     let mut world = world("reply hi");
     world.fake_agent("reply hi", "sandbox.level = 'none'");
     world.set_variable("PI_BIN", fixture("acp").display());
-    world.open(&["--agent", "pi", "go"]).sees("pi never asks before a command");
+    world.open(&["--agent", "pi", "go"]).sees("pi cannot be made to ask before a command");
+    world.open(&["--agent", "fake", "go"]).sees("fake cannot be made to ask");
     world.open(&["--agent", "gemini", "go"]).sees("Message task");
     eventually(|| world.heard().contains("--approval-mode default"), || world.heard());
 }
@@ -348,6 +400,9 @@ fn eight_at_once_tile_and_one_key_goes_to_whichever_needs_you() {
     }
     terminal.say("/wall");
     (1..=8).for_each(|number| terminal.sees(&format!("Doing-{number}")));
+    terminal.resize(80, 14);
+    terminal.sees("and 4 more tasks");
+    terminal.resize(160, 45);
     world.play("3", "");
     terminal.receives("\x1b]9;Muster: task 3 is done\x1b\\\x07");
     world.play("5", "");

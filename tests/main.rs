@@ -14,6 +14,7 @@ mod evidence;
 mod exchanges;
 mod external;
 mod landing;
+mod models;
 mod projects;
 mod real_agents;
 mod recovery;

@@ -173,7 +173,7 @@ macro_rules! for_each_agent {
     )*};
 }
 
-for_each_agent!(journey confinement choices own_client);
+for_each_agent!(journey confinement choices own_client every_word);
 
 #[test]
 #[ignore = "make test-agents"]
@@ -190,6 +190,48 @@ fn codexs_own_sandbox_holds_inside_musters_and_lets_it_commit() {
     assert_has(&boxed.body, "committed-2");
     assert_lacks(&boxed.body, "net-2");
     assert_has(&escalated.body, "net-2");
+}
+
+#[test]
+#[ignore = "make test-agents"]
+fn claudes_own_sandbox_holds_inside_musters() {
+    let world = world();
+    world.put_home(".claude/settings.json", json!({"sandbox": {"enabled": true}}));
+    let probe = format!("(echo > /dev/tcp/127.0.0.1/{}) && echo net-$((1+1)); echo ran-$((1+1))", world.model.port);
+    world.model.script(ANY_TURN, [vec![runs("claude", &probe)]]);
+    let report = world.muster(&["run", "--json", "--agent", "claude", "--allow", "bash", "Probe"]).exits(0).json();
+    assert_has(&world.model.last(ANY_TURN).body, "ran-2");
+    assert_lacks(&world.model.last(ANY_TURN).body, "net-2");
+    assert_eq!(files(&report), Vec::<String>::new());
+}
+
+/// Neither a message that crossed a stop, nor the reason for a refusal, may go missing.
+fn every_word(agent: &'static str) {
+    let world = world();
+    let replies =
+        [vec![text("Ready.")], vec![text("Streaming now."), Gate::default().wait()], vec![runs(agent, "touch x")]];
+    world.model.script(ANY_TURN, replies);
+    let mut terminal = world.open(&["--agent", agent, "Begin"]);
+    terminal.sees("Ready.");
+    terminal.rests();
+    terminal.say("Go on");
+    terminal.sees("Streaming now.");
+    if !matches!(agent, "codex" | "gemini") {
+        terminal.say("Keep-the-API");
+        world.await_task(1, r#""text":"Keep-the-API""#);
+    }
+    terminal.press(ESC);
+    terminal.sees("Stopped.");
+    terminal.press("\r");
+    let request = world.model.await_request(ANY_TURN, 3);
+    assert!(matches!(agent, "codex" | "gemini") || request.body.to_string().contains("Keep-the-API"));
+    if agent != "pi" {
+        terminal.answer("wants to run a command", "e");
+        terminal.say("Use-make");
+        terminal.rests();
+        assert_has(&world.model.last(ANY_TURN).body, "Use-make");
+        assert_eq!(world.show(1)["state"], "idle");
+    }
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn ledger(world: &World) -> String {
 fn a_key_alone_is_enough() {
     for (vendor, path, header, limit) in [
         ("ANTHROPIC", "", "x-api-key: only-a-key", "max_tokens"),
-        ("OPENAI", "/v1", "authorization: Bearer only-a-key", "max_completion_tokens"),
+        ("OPENAI", "/v1", "authorization: Bearer only-a-key", "max_output_tokens"),
     ] {
         let mut world = World::new(&[]);
         std::fs::remove_file(world.config_file()).unwrap();
@@ -35,7 +35,7 @@ fn a_key_alone_is_enough() {
         let report = world.run([], &[]).exits(0).json();
         assert_eq!(report["modelEvidence"]["provider"], vendor.to_lowercase());
         assert!(report["modelEvidence"]["costUsd"].as_f64().unwrap() > 0.0);
-        let request = world.model.last("go");
+        let request = world.model.last(ANY_REQUEST);
         assert_has(&request.head, header);
         assert_eq!(request.body[limit], 32000);
         assert!(request.body.to_string().len() < 8000);

@@ -149,7 +149,7 @@ pub(super) async fn set_state(task: &TaskHandle, item: &mut Item, state: CallSta
 /// After its calls a model may have nothing to add. To a message, silence is a failure.
 fn check_is_answer(history: &[Item], reply: &[Item]) -> Result<()> {
     let has_text = reply.iter().any(|item| matches!(&item.entry, Entry::Text { text } if !text.trim().is_empty()));
-    let was_addressed = history.last().is_some_and(|item| matches!(item.entry, Entry::User { .. }));
+    let was_addressed = history.last().is_some_and(|item| matches!(item.entry, Entry::User { .. } | Entry::Image(_)));
     if was_addressed && !has_text {
         Err(Error::agent("the model's reply was empty").hint("Try again."))
     } else {

@@ -1,8 +1,11 @@
 //! Parses arguments, wires the parts together, and prints. Stdout carries only the result.
 
+mod auth;
 mod choice;
 mod clean;
 mod config;
+mod doctor;
+mod models;
 mod paths;
 mod progress;
 mod project;
@@ -14,7 +17,7 @@ mod workstation;
 
 use crate::config::{Paths, Trust};
 use crate::engine::{Attendance, Setup, Watch};
-use crate::host::Host;
+use crate::host::{Claim, Host};
 use crate::protocol::{Client, Error, ErrorKind, ProcessId, Result, text};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use serde_json::{Value, json};
@@ -49,6 +52,12 @@ enum Command {
     Project(Reporting<project::Arguments>),
     /// Free the disk that idle workspaces take
     Clean(Reporting<clean::Arguments>),
+    /// List models, test one, or fetch their prices
+    Models(Reporting<models::Arguments>),
+    /// Keep, remove or find providers' keys
+    Auth(Reporting<auth::Arguments>),
+    /// Check the set-up, and say how to mend it
+    Doctor(Reporting<doctor::Arguments>),
     /// Read and change settings
     Config(Reporting<config::Arguments>),
     /// Let this project's .muster.toml set more than checks and appearance
@@ -135,6 +144,9 @@ pub fn main() -> ExitCode {
         Some(Command::Task(command)) => command.finish(task::run),
         Some(Command::Project(command)) => command.finish(project::run),
         Some(Command::Clean(command)) => command.finish(clean::run),
+        Some(Command::Models(command)) => command.finish(models::run),
+        Some(Command::Auth(command)) => command.finish(auth::run),
+        Some(Command::Doctor(command)) => command.finish(doctor::run),
         Some(Command::Config(command)) => command.finish(config::run),
         Some(Command::Trust(command)) => command.finish(trust::run),
         Some(Command::Paths(command)) => command.finish(paths::run),
@@ -143,19 +155,7 @@ pub fn main() -> ExitCode {
 
 /// A first word that is no command is a prompt, so a slip would become a paid call.
 fn mistaken_command(parser: &clap::Command, word: &str) -> Option<Error> {
-    const RESERVED: [&str; 11] = [
-        "acp",
-        "auth",
-        "checkpoint",
-        "doctor",
-        "knowledge",
-        "loop",
-        "memory",
-        "models",
-        "persona",
-        "schedule",
-        "serve",
-    ];
+    const RESERVED: [&str; 8] = ["acp", "checkpoint", "knowledge", "loop", "memory", "persona", "schedule", "serve"];
     let mut commands = parser.get_subcommands().flat_map(clap::Command::get_name_and_visible_aliases);
     let advice = match commands.find(|command| strsim::damerau_levenshtein(command, word) == 1) {
         Some(command) => format!("Did you mean `{command}`?"),
@@ -224,7 +224,9 @@ async fn with_host<T>(
     project: Option<PathBuf>,
     work: impl AsyncFnOnce(&Arc<Host>, &Client) -> Result<T>,
 ) -> Result<T> {
-    let (host, client) = Host::open(setup.paths.clone(), setup.process, project, crate::engine::start(setup))?;
+    // A plain `muster` must not find itself without a sandbox.
+    let claim = if setup.no_sandbox { Claim::Displacing } else { Claim::IfDetached };
+    let (host, client) = Host::open(setup.paths.clone(), setup.process, project, claim, crate::engine::start(setup))?;
     let result = work(&host, &client).await;
     if let (Err(error), Ok(_)) = (host.close().await, &result) {
         complain(&error);

@@ -78,7 +78,7 @@ impl Progress {
             State::Retrying { at_ms, reason } if before.state != task.state => {
                 let wait = u64::try_from(at_ms - now_ms()).ok().filter(|wait| *wait > 0);
                 let wait = wait.map(|wait| format!(" in {}", text::duration(wait))).unwrap_or_default();
-                self.say(task.id, &format!("{reason}; trying again{wait}"));
+                self.say(task.id, &format!("{}; trying again{wait}", reason.trim_end_matches('.')));
             }
             State::Quiet { since_ms } if before.state != task.state => {
                 self.say(task.id, &format!("the agent has been quiet for {} s", (now_ms() - since_ms) / 1000))
@@ -132,13 +132,14 @@ impl Progress {
 pub fn describe(entry: &Entry) -> String {
     match entry {
         Entry::User { text } => format!("› {text}"),
+        Entry::Image(image) => format!("· attached {}", image.name),
         Entry::Note { text } => format!("· told the agent: {text}"),
         Entry::Notice { text, .. } => format!("· {text}"),
         Entry::Thinking { text, .. } => format!("(thinking) {text}"),
         Entry::Text { text } => text.clone(),
         Entry::Call(call) => {
             let result = if let CallState::Done(outcome) = &call.state { &outcome.summary } else { "no result yet" };
-            format!("→ {} {} [{result}]", call.name, call.subject())
+            format!("→ {} {} [{}]", call.name, call.subject(), if result.is_empty() { "done" } else { result })
         }
     }
 }

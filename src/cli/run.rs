@@ -6,8 +6,8 @@ use super::{Printed, say, setup, with_engine};
 use crate::config::Trust;
 use crate::engine::{Setup, Watch};
 use crate::protocol::{
-    self, CheckSpec, Client, Context, Error, ErrorKind, Gate, Landing, Money, Options, Result, Selection, State, Task,
-    TaskId, Verdict,
+    self, CheckSpec, Client, Context, Effort, Error, ErrorKind, Gate, Landing, Money, Options, Result, Selection,
+    State, Task, TaskId, Verdict,
 };
 use crate::tools::Rule;
 use crate::workspace::Location;
@@ -18,6 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub const MODEL_HELP: &str = "The model, such as anthropic/claude-opus-5-5; an external agent also takes its own names";
 pub const AGENT_HELP: &str = "The agent: muster, shell, claude-code, codex, opencode, pi, gemini, or a configured one";
+pub const EFFORT_HELP: &str = "How hard the model thinks: none, minimal, low, medium, high, xhigh or max";
 const SECOND_INTERRUPT: i32 = 130;
 
 #[derive(clap::Args)]
@@ -48,6 +49,8 @@ pub struct Flags {
     agent: Vec<String>,
     #[arg(long, value_name = "PROVIDER/MODEL", help = format!("{MODEL_HELP}; repeated, the models race"))]
     model: Vec<String>,
+    #[arg(long, value_name = "LEVEL", help = EFFORT_HELP)]
+    effort: Option<Effort>,
     /// A check to run in place of the configured and detected ones; repeatable
     #[arg(long, value_name = "NAME=COMMAND", value_parser = check)]
     check: Vec<CheckSpec>,
@@ -162,6 +165,7 @@ impl Flags {
         Options {
             agent: self.agent.first().cloned().or(options.agent),
             model: self.model.first().cloned().or(options.model),
+            effort: self.effort.or(options.effort),
             checks: if self.check.is_empty() { options.checks } else { self.check.clone() },
             repairs: self.repairs.or(options.repairs),
             ceiling: self.max_usd.map(Money::from_usd).or(options.ceiling),
@@ -251,7 +255,12 @@ impl Flags {
         });
         for task in &ranked {
             let stopped = cut_short.as_ref().map(|why| Error::agent(format!("task {} was stopped: {why}", task.id)));
-            let failure = stopped.or(if let State::Failed(error) = &task.state { Some(error.clone()) } else { None });
+            let failure = stopped.or(match &task.state {
+                State::Failed(error) => Some(error.clone()),
+                // A stop during the checks leaves them without a verdict.
+                State::Idle if task.verdict().is_some() => None,
+                _ => Some(Error::agent(format!("task {} was stopped from another Muster", task.id))),
+            });
             let mut report = Report::of_task(client, (*task).clone(), begun[0].landings, failure).await?;
             report.sandbox = sandbox;
             reports.push(report);

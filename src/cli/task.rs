@@ -202,9 +202,10 @@ fn list(tasks: &[Task], with_project: bool) -> Printed {
         let verdict = task.verdict().map_or("-", |verdict| verdict.name());
         let project = if with_project { format!("{}  ", task.root.display()) } else { String::new() };
         format!(
-            "{:>4}  {}  {:<11}  {verdict:<14}  {change:<18}  {project}{}\n",
+            "{:>4}  {}  {:<11}  {:<11}  {verdict:<14}  {change:<18}  {project}{}\n",
             task.id,
             local_time(task.created_ms),
+            task.options.agent.as_deref().unwrap_or("-"),
             task.state.name(),
             task.title
         )

@@ -19,6 +19,8 @@ pub struct Arguments {
     prompt: Option<String>,
     #[arg(long, value_name = "PROVIDER/MODEL", help = super::run::MODEL_HELP)]
     model: Option<String>,
+    #[arg(long, value_name = "LEVEL", help = super::run::EFFORT_HELP)]
+    effort: Option<crate::protocol::Effort>,
     #[arg(long, value_name = "NAME", help = super::run::AGENT_HELP)]
     agent: Option<String>,
     /// Work in this folder
@@ -122,7 +124,7 @@ async fn running(setup: &Setup, root: &Path, claim: Claim) -> Result<Option<Clie
 
 impl Arguments {
     async fn opening(self, client: &Client, root: PathBuf) -> Result<Opening> {
-        let Self { prompt, model, agent, workdir, resume, latest, in_place, .. } = self;
+        let Self { prompt, model, effort, agent, workdir, resume, latest, in_place, .. } = self;
         // The engine may be in a process with another working folder.
         let workdir = std::path::absolute(workdir)?;
         let task: Option<Task> = match resume {
@@ -142,6 +144,12 @@ impl Arguments {
         };
         let (root, folder) =
             task.as_ref().map_or((root, workdir), |task| (task.root.clone(), task.root.join(&task.subdir)));
-        Ok(Opening { root, folder, options: Options { model, agent, in_place, ..Options::default() }, task, prompt })
+        Ok(Opening {
+            root,
+            folder,
+            options: Options { model, effort, agent, in_place, ..Options::default() },
+            task,
+            prompt,
+        })
     }
 }

@@ -9,7 +9,7 @@ mod trust;
 pub use edit::{key_path, reset, set, set_member, start_card, unset};
 pub use paths::Paths;
 pub use schema::*;
-pub use secret::api_key;
+pub use secret::{KeySource, api_key, check_keyring, has_key, keep_key, remove_key};
 pub use trust::{Trust, revoke, trust};
 
 use crate::protocol::{Context, Error, Result, text};
@@ -19,7 +19,7 @@ use toml::{Table, Value};
 const DEFAULTS: &str = include_str!("defaults.toml");
 /// What a project may set before it is trusted. Checks run in the sandbox, like the agent's commands.
 const HARMLESS: [&str; 3] = ["checks", "theme", "keymap"];
-const USER_ONLY: [&str; 2] = ["providers", "disk_limit_gb"];
+const USER_ONLY: [&str; 3] = ["providers", "disk_limit_gb", "catalogue_url"];
 
 /// The settings in force for one project.
 #[derive(Clone, Debug)]
@@ -60,6 +60,7 @@ impl Config {
             overlay(&mut table, project);
         }
         let mut settings: Settings = table.clone().try_into()?;
+        (settings.catalogue_file, settings.keys_folder) = (paths.state.join("catalogue.txt"), paths.state.join("keys"));
         let sandbox = &mut settings.sandbox;
         let of_agents = settings.agents.values_mut().flat_map(|agent| agent.read.iter_mut().chain(&mut agent.write));
         for path in sandbox.read.iter_mut().chain(&mut sandbox.write).chain(&mut sandbox.sockets).chain(of_agents) {

@@ -1,8 +1,8 @@
 //! The form of `config.toml` and `.muster.toml`. Default values are in `defaults.toml`.
 
-use crate::protocol::{CheckSpec, Openings, When};
+use crate::protocol::{CheckSpec, Effort, Openings, When};
 use serde::de::{Error, MapAccess, Visitor, value::MapAccessDeserializer};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
@@ -11,6 +11,13 @@ use std::path::PathBuf;
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub model: Option<String>,
+    pub effort: Option<Effort>,
+    /// Empty means that it is never fetched.
+    pub catalogue_url: String,
+    #[serde(skip)]
+    pub catalogue_file: PathBuf,
+    #[serde(skip)]
+    pub keys_folder: PathBuf,
     pub agent: String,
     pub theme: String,
     pub keymap: String,
@@ -73,22 +80,55 @@ pub struct ProviderTable {
     pub base_url: Option<String>,
     pub api_key_env: Option<String>,
     pub api_key_command: Option<String>,
+    /// `muster auth login` sets it.
+    pub key_store: Option<KeyStore>,
+    #[serde(skip)]
+    pub key_file: PathBuf,
+    pub quirks: Option<Quirks>,
     pub models: BTreeMap<String, ModelTable>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KeyStore {
+    Keyring,
+    File,
+}
+
+/// How a server departs from its protocol.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Quirks {
+    /// The variable in which the vendor's own tools find the server, and the API's path on it.
+    pub address_env: Option<String>,
+    pub address_path: String,
+    /// Carries the key, in place of the protocol's own.
+    pub key_header: Option<String>,
+    /// Chat Completions' names for the output limit and the effort. A dot leads into an object.
+    pub limit_field: Option<String>,
+    pub effort_field: Option<String>,
+    /// Every earlier reply must have this field, even if empty.
+    pub reasoning_field: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Api {
     OpenaiChat,
+    OpenaiResponses,
     Anthropic,
+    Gemini,
+    Ollama,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ModelTable {
     pub context: Option<u64>,
     pub max_output: Option<u64>,
     pub thinking: Option<Thinking>,
+    pub effort: Option<Effort>,
+    pub images: Option<bool>,
     pub input_usd_per_million: Option<f64>,
     pub output_usd_per_million: Option<f64>,
     pub cache_read_usd_per_million: Option<f64>,
@@ -97,7 +137,7 @@ pub struct ModelTable {
 }
 
 /// Some models charge more for a whole call once its prompt passes a size.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LongPrompt {
     pub above: u64,
@@ -105,8 +145,8 @@ pub struct LongPrompt {
     pub output_factor: f64,
 }
 
-/// How an Anthropic model is asked to think.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+/// How a model is asked to think.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Thinking {
     Adaptive,

@@ -4,9 +4,10 @@ use super::{Live, Rules};
 use crate::agent::{Agent, External, Kind, Own, Rank, Shell};
 use crate::process;
 use crate::protocol::{Error, Level, Options, Result, Tone};
-use crate::provider::{Account, Door, Model};
+use crate::provider::{Account, Door, Model, catalogue};
 use crate::tools;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 impl Rules {
     /// The agent that `options` name, if it could start with them.
@@ -46,7 +47,17 @@ impl Live {
             Kind::External(_) => return Ok(Box::new(self.external(rules).await?)),
         }
         let account = Account { task: self.id, root: self.root().id, ceiling: self.root().task().options.ceiling };
-        let door = Door::open(rules.model(options.model.as_deref())?, self.engine.store.clone(), account).await?;
+        let model = rules.model(options.model.as_deref())?.with_effort(options.effort);
+        // Whoever pays a listed provider gets its current prices. Nothing waits for them.
+        if self.engine.is_attended()
+            && model.is_at_its_vendor()
+            && catalogue::is_stale(settings)
+            && !self.engine.has_sought_prices.swap(true, Ordering::Relaxed)
+        {
+            let settings = settings.clone();
+            tokio::spawn(async move { catalogue::update(&settings).await });
+        }
+        let door = Door::open(model, self.engine.store.clone(), account).await?;
         self.update(|task| task.options.model = Some(door.model.name.clone()))?;
         let may_delegate = self.lineage().count() <= settings.delegation.depth;
         let is_offered = |name: &String| {
@@ -71,7 +82,7 @@ impl Live {
         if is_bare && !profile.asks_before_commands() {
             let level = Level::None.name();
             return Err(Error::new(format!(
-                "{} never asks before a command, and the sandbox level is `{level}`",
+                "{} cannot be made to ask before a command, and the sandbox level is `{level}`",
                 profile.name
             ))
             .hint("Install bubblewrap, or pass --no-sandbox to run it unconfined."));
@@ -95,9 +106,10 @@ impl Live {
         if is_handed_over {
             self.check_is_at_rest("hand it over")?;
             // One agent's name for a model means nothing to another.
+            options.effort.take_if(|effort| before.effort == Some(*effort));
             options.model.take_if(|model| before.model.as_ref() == Some(model) && before.agent.is_some());
         }
-        if is_handed_over || options.model != before.model {
+        if is_handed_over || (&options.model, options.effort) != (&before.model, before.effort) {
             rules.kind(&options)?;
         }
         self.update(|task| task.options = options.clone())?;
@@ -141,8 +153,9 @@ impl Live {
             let terminal = unsafe { std::os::fd::BorrowedFd::borrow_raw(terminal) }.try_clone_to_owned();
             async { agent.run_client(&self.bench, terminal?).await }
         });
-        let visit = visit.await;
-        agent.catch_up(&self.bench).await.and(visit)
+        // No turn has failed, so there is nothing to try again.
+        visit.await.or_else(|error| self.notify(Tone::Warning, format!("The client was closed: {error}.")))?;
+        agent.catch_up(&self.bench).await
     }
 
     /// Call it as a turn ends.

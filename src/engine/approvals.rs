@@ -4,7 +4,7 @@ use super::agents::standing_mark;
 use super::{Engine, Live, locked};
 use crate::protocol::{
     Answer, Approval, ApprovalId, DENIED, Deed, Error, ErrorKind, Event, Permission, Petition, Request, Result, Ruling,
-    State, USER_SAID, text,
+    State, Tone, USER_SAID, text,
 };
 use crate::tools::Decision;
 use std::collections::BTreeMap;
@@ -28,7 +28,7 @@ impl Queue {
 impl Engine {
     pub(super) fn answer(&self, id: ApprovalId, answer: Answer) -> Result<()> {
         let gone = || Error::new("that request no longer waits");
-        if id.process() != self.setup.process {
+        if id.process() != self.setup.process && self.setup.paths.presence(id.process()).is_some() {
             return Err(gone().kind(ErrorKind::Elsewhere(id.process())));
         }
         let (approval, asker) = locked(&self.approvals.waiting).remove(&id).ok_or_else(gone)?;
@@ -64,6 +64,10 @@ impl Live {
         let index = match self.decide(Permission::Agent(petition.clone())).await? {
             Ok(Answer::Standing(index)) if index < petition.always.len() => index,
             Ok(_) => return Ok(Ruling::Once),
+            // Most agents' results do not repeat the user's reason.
+            Err(denial) if denial.contains(USER_SAID) => {
+                return self.notify(Tone::Info, &denial).map(|()| Ruling::Deny(denial));
+            }
             Err(denial) => return Ok(Ruling::Deny(denial)),
         };
         if let Some((rule, agent)) = petition.always[index].rule.as_ref().zip(self.task().options.agent) {

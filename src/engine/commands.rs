@@ -14,11 +14,16 @@ impl Engine {
             Command::Start { folder, prompt, options } => Reply::Start(self.start(&folder, prompt, options)?),
             Command::Race { folder, prompt, entrants } => Reply::Race(self.race(&folder, prompt, entrants)?),
             Command::Pick { task } => Reply::Pick(self.own(task).await?.pick().await?),
-            Command::Send { task, text } => Reply::Send(self.own(task).await?.send(text)?),
+            Command::Send { task, text } => Reply::Send(self.own(task).await?.hear_from_user(text)?),
             Command::Resume { task } => Reply::Resume(self.own(task).await?.resume()?),
             Command::Configure { task, options } => Reply::Configure(self.own(task).await?.configure(options).await?),
             Command::Stop { task } => {
-                self.own(task).await?.stop().await;
+                let live = self.own(task).await?;
+                live.stop().await;
+                // An idle external agent may have commands running.
+                if !live.is_in_turn() {
+                    live.guest.dismiss(&live.bench).await;
+                }
                 Reply::Stop(())
             }
             Command::Wait { task } => Reply::Wait(self.own(task).await?.wait().await),
@@ -96,6 +101,11 @@ impl Engine {
             Command::Agents { folder } => {
                 Reply::Agents(Kind::installed(&self.rules(&self.locate(&folder)?.root)?.config.settings))
             }
+            Command::Models { folder } => {
+                Reply::Models(crate::provider::list(&self.rules(&self.locate(&folder)?.root)?.config.settings).await)
+            }
+            Command::TestModel { folder, model } => Reply::TestModel(self.test_model(&folder, model).await?),
+            Command::UpdateCatalogue { folder } => Reply::UpdateCatalogue(self.update_catalogue(&folder).await?),
             Command::Sandbox { folder } => {
                 let limit = self.rules(&self.locate(&folder)?.root)?.config.settings.sandbox.level;
                 Reply::Sandbox(process::level(limit).await)
@@ -139,7 +149,8 @@ impl Engine {
         tools::check_names(options.tools.as_deref().unwrap_or_default())?;
         let Location { root, subdir } = self.locate(folder)?;
         let branch = self.project(&root).branch();
-        self.create(Task { root, subdir, branch, options, ..new_task(prompt) }, None)
+        let task = Task { root, subdir, branch, options, ..new_task(prompt) };
+        self.create(Task { attached: self.images_in(&task.queued[0], &task)?, ..task }, None)
     }
 
     pub(super) async fn close(self: &Arc<Self>, id: TaskId) -> Result<()> {

@@ -23,9 +23,11 @@ impl Live {
         let (rules, parent) = (self.rules()?, self.task());
         let settings = &rules.config.settings;
         let agent = brief.agent.unwrap_or_else(|| "muster".into());
-        let inherited = parent.options.model.clone().filter(|_| agent == "muster");
+        let parent_model = parent.options.model.clone();
+        let inherited = parent_model.clone().filter(|_| agent == "muster");
         let mut options =
             Options { agent: Some(agent), model: brief.model.or(inherited), in_place: false, ..parent.options };
+        options.effort.take_if(|_| options.model != parent_model);
         let kind = rules.kind(&options)?;
         options.agent = Some(kind.name().into());
         match &kind {

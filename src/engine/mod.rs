@@ -14,6 +14,7 @@ mod delivery;
 mod journal;
 mod landing;
 mod live;
+mod models;
 mod ownership;
 mod repairs;
 mod requests;
@@ -105,6 +106,7 @@ struct Engine {
     adoption: tokio::sync::Mutex<()>,
     /// Sub-agents' checks only inform, so they take turns and leave the machine to those that decide.
     sub_agent_checks: tokio::sync::Mutex<()>,
+    has_sought_prices: std::sync::atomic::AtomicBool,
 }
 
 /// A project's settings, with this process's flags on top.
@@ -148,6 +150,7 @@ impl Engine {
             tasks,
             adoption,
             sub_agent_checks,
+            has_sought_prices: false.into(),
         });
         engine.recover_orphans().await?;
         Ok(engine)
@@ -160,6 +163,7 @@ impl Engine {
 
     fn rules(&self, root: &Path) -> Result<Rules> {
         let mut config = Config::load(&self.setup.paths, root, &self.setup.trust)?;
+        config.warnings.extend(crate::agent::Profile::faults(&config.settings));
         let settings = &mut config.settings;
         if self.setup.no_sandbox {
             settings.sandbox.level = Level::None;

@@ -1,7 +1,9 @@
 //! The engine's end of a `TaskHandle`.
 
 use super::Live;
-use crate::protocol::{Conversation, Entry, Item, Money, Progress, Responder, Result, State, TaskRequest, Usage};
+use crate::protocol::{
+    Conversation, Entry, Item, Money, Progress, Responder, Result, State, TaskRequest, is_slash_command,
+};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -60,7 +62,7 @@ impl Live {
             TaskRequest::Inbox(reply) => super::spawn_in_order(self.inbox(reply)),
             TaskRequest::AwaitMessage(reply) => withdrawable(reply, async move {
                 while let message = self.messaged.notified()
-                    && self.task().queued.is_empty()
+                    && self.task().queued.first().is_none_or(|first| is_slash_command(first))
                 {
                     message.await;
                 }
@@ -68,6 +70,7 @@ impl Live {
             }),
             TaskRequest::Interjections(reply) if reply.is_closed() => {}
             TaskRequest::Interjections(reply) => drop(reply.send(self.take_messages())),
+            TaskRequest::KeepImage(name, bytes, reply) => drop(reply.send(store.add_image(&name, &bytes))),
             TaskRequest::Conversation(reply) => drop(reply.send(Ok(self.task().conversation))),
             TaskRequest::Petition(petition, reply) => withdrawable(reply, async move { self.rule_on(petition).await }),
             TaskRequest::Approve(permission, reply) => {
@@ -104,8 +107,12 @@ impl Live {
             Progress::Quiet { since_ms } => set_state(State::Quiet { since_ms }),
             Progress::Conversing(id) => self.update(|task| {
                 task.conversation.take_if(|known| known.id != id);
-                task.conversation.get_or_insert(Conversation { id, counted: Usage::default() });
+                task.conversation.get_or_insert(Conversation { id, ..Conversation::default() });
             }),
+            Progress::Unheard(text) => {
+                self.tell_agent(format!("This was sent to you before the stop, and did not arrive:\n{text}"))
+            }
+            Progress::Briefed => self.update(|task| task.conversation.get_or_insert_default().is_briefed = true),
             Progress::Renamed(id) => self.update(|task| task.conversation.get_or_insert_default().id = id),
             Progress::Model(model) => {
                 self.update(|task| task.agents_model = Some(model).filter(|name| !name.is_empty()))
@@ -160,13 +167,20 @@ impl Live {
     /// Moves the waiting notes and messages into the transcript. Only then can they reach the agent, so none does twice.
     fn take_messages(&self) -> Result<Vec<Item>> {
         self.control().is_owed_turn = false;
-        let waiting = self.task();
+        let mut waiting = self.task();
+        // An external agent's slash command must come alone. The rest waits for its end.
+        match waiting.queued.iter().position(|text| waiting.options.external().is_some() && is_slash_command(text)) {
+            Some(0) => (waiting.notes, waiting.queued) = (Vec::new(), waiting.queued[..1].into()),
+            Some(place) => waiting.queued.truncate(place),
+            None => {}
+        }
         let (notes, messages) = (waiting.notes.len(), waiting.queued.len());
         let entries = waiting
             .notes
             .into_iter()
             .map(|text| Entry::Note { text })
-            .chain(waiting.queued.into_iter().map(|text| Entry::User { text }));
+            .chain(waiting.queued.into_iter().map(|text| Entry::User { text }))
+            .chain(waiting.attached.into_iter().map(Entry::Image));
         // Into the transcript first: a crash in between loses no message.
         let items: Vec<_> = entries.map(|entry| self.journal.add(entry, None)).collect::<Result<_>>()?;
         let opening = items.get(notes).filter(|_| std::mem::take(&mut self.control().is_turn_new));
@@ -176,6 +190,7 @@ impl Live {
             if opening.is_some() {
                 task.turn_base = waiting.change.map(|change| change.head);
             }
+            task.attached.clear();
             task.notes.drain(..notes.min(task.notes.len()));
             task.queued.drain(..messages.min(task.queued.len()));
         })?;

@@ -39,7 +39,7 @@ impl Live {
         self.end_conversation().await?;
         self.update(|task| {
             (task.notes, task.state, task.turn_base, task.context) = (notes, State::Idle, None, None);
-            (task.queued, task.plan, task.commits) = Default::default();
+            (task.queued, task.attached, task.plan, task.commits) = Default::default();
         })?;
         self.control().children.clear();
         self.engine.bus.publish(Event::Rewound { task: self.id });

@@ -12,6 +12,13 @@ use tokio_util::sync::CancellationToken;
 const QUIET: Duration = Duration::from_millis(15);
 
 impl Live {
+    /// Only what they wrote themselves can attach a file.
+    pub(super) fn hear_from_user(self: &Arc<Self>, text: String) -> Result<()> {
+        let images = self.engine.images_in(&text, &self.task())?;
+        self.update(|task| task.attached.extend(images))?;
+        self.send(text)
+    }
+
     /// It counts as the user's word, whoever drafted it.
     pub(super) fn send(self: &Arc<Self>, text: String) -> Result<()> {
         if text.trim().is_empty() {

@@ -113,10 +113,10 @@ pub async fn call(paths: &Paths, process: ProcessId, purpose: Purpose) -> Result
             while let Some(message) = reader.next().await {
                 match message {
                     Down::Reply(number, result) => {
-                        drop(waiting().remove(&number).map(|reply| reply.send(*result).is_ok()))
+                        _ = waiting().remove(&number).map(|reply| reply.send(*result).is_ok())
                     }
                     Down::Event(number, event) => {
-                        drop(subscriber.get().map(|events| events.send((number, *event)).is_ok()))
+                        _ = subscriber.get().map(|events| events.send((number, *event)).is_ok())
                     }
                     Down::Admitted(_) => {}
                 }

@@ -28,6 +28,7 @@ pub struct Host {
     paths: Paths,
     process: ProcessId,
     presence: Presence,
+    claim: Claim,
     engine: Client,
     /// This process's front ends, which hear other processes too.
     listeners: Mutex<Vec<mpsc::UnboundedSender<(u64, Event)>>>,
@@ -42,7 +43,10 @@ pub struct Host {
 #[derive(Default)]
 struct Callers {
     screens: usize,
+    /// Connections that bring commands for this process's tasks.
     commands: usize,
+    /// Nobody more is admitted.
+    is_closing: bool,
 }
 
 /// Counts as a caller until it is dropped.
@@ -55,7 +59,7 @@ impl Drop for Seat {
 }
 
 /// How firmly a screen asks for a workstation.
-#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, PartialEq, PartialOrd, serde::Serialize, serde::Deserialize)]
 pub enum Claim {
     IfDetached,
     /// A connection that was cut can look open for hours.
@@ -63,18 +67,30 @@ pub enum Claim {
 }
 
 impl Host {
-    /// `project` makes it a workstation. The client reaches every process's tasks.
+    /// `project` makes it a workstation, to which `claim` is the weakest that attaches. The client reaches every process's tasks.
     pub fn open(
         paths: Paths,
         process: ProcessId,
         project: Option<PathBuf>,
+        claim: Claim,
         engine: Client,
     ) -> Result<(Arc<Self>, Client)> {
         let (address, presence, listener) = Address::take(&paths, process, project)?;
         let (listeners, roll_call, callers, leaving, feeds) = Default::default();
         let address = Mutex::new(Some(address));
-        let host =
-            Arc::new(Self { paths, process, presence, engine, listeners, roll_call, callers, address, leaving, feeds });
+        let host = Arc::new(Self {
+            paths,
+            process,
+            presence,
+            claim,
+            engine,
+            listeners,
+            roll_call,
+            callers,
+            address,
+            leaving,
+            feeds,
+        });
         let client = host.router();
         tokio::spawn(host.clone().accept(listener, client.clone()));
         host.link_up();
@@ -98,7 +114,7 @@ impl Host {
             callers.wait_for(|callers| callers.screens + callers.commands == 0).await?;
             self.engine.rest().await?;
             if !callers.has_changed()? {
-                self.callers.send_modify(|callers| callers.screens = usize::MAX);
+                self.callers.send_modify(|callers| callers.is_closing = true);
                 return Ok(());
             }
         }
@@ -106,6 +122,7 @@ impl Host {
 
     /// Shuts the engine down, once other processes have had their answers and before they have had its last events.
     pub async fn close(&self) -> Result<()> {
+        self.callers.send_modify(|callers| callers.is_closing = true);
         let answered = async { self.callers.subscribe().wait_for(|callers| callers.commands == 0).await.is_ok() };
         tokio::time::timeout(LAST_WORDS, answered).await.ok();
         let saved = self.engine.shutdown().await;

@@ -28,13 +28,17 @@ impl Host {
 
     /// The owner may let go, or end, at any moment.
     async fn follow_up(&self, command: Command, mut result: Result<Reply>) -> Result<Reply> {
-        for _ in 0..3 {
+        for _ in 0..100 {
             let Err(Error { kind: ErrorKind::Elsewhere(owner), .. }) = result else { break };
             // An agent's client would open on that process's screen.
             if matches!(command, Command::OpenClient { .. }) {
                 break;
             }
             let remote = line::call(&self.paths, owner, Purpose::Owner).await?;
+            if remote.is_none() {
+                // It is saving its tasks, and will then have let go of them.
+                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            }
             result = remote.as_ref().unwrap_or(&self.engine).call(command.clone()).await;
             if result.as_ref().is_err_and(|error| *error == Client::stopped()) {
                 result = match command {

@@ -2,7 +2,7 @@
 
 use super::line::{self, Down, Hello, Purpose, Reader, Up, Writer};
 use super::{Claim, Host};
-use crate::protocol::{Client, Command, ConsoleInput, Envelope};
+use crate::protocol::{Client, ConsoleInput, Envelope};
 use std::sync::Arc;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::mpsc;
@@ -23,39 +23,39 @@ impl Host {
         stream.peer_cred().ok().filter(|peer| peer.uid() == rustix::process::geteuid().as_raw())?;
         let (mut reader, mut writer) = line::split(stream);
         let hello: Hello = reader.next().await.filter(|hello: &Hello| hello.secret == self.presence.secret)?;
-        let screens = self.callers.borrow().screens;
+        let super::Callers { screens, is_closing, .. } = *self.callers.borrow();
         match hello.purpose {
             Purpose::News(project) => {
                 self.exchange_news(reader, writer, project, self.engine.subscribe(Client::NOW)).await
             }
-            Purpose::Owner => self.answer(reader, writer, &self.engine).await,
-            Purpose::Screen(claim) if screens == 0 || (claim == Claim::Displacing && screens < usize::MAX) => {
+            Purpose::Owner if !is_closing => {
+                let _seat = self.count(|callers| &mut callers.commands);
+                self.answer(reader, writer, &self.engine).await
+            }
+            Purpose::Screen(claim)
+                if !is_closing && claim >= self.claim && (screens == 0 || claim == Claim::Displacing) =>
+            {
                 let _seat = self.seat();
                 self.answer(reader, writer, &router).await;
                 if self.callers.borrow().screens == 1 {
                     drop(self.engine.console(ConsoleInput::HangUp));
                 }
             }
-            Purpose::Screen(_) => writer.send(&Down::Admitted(false)).await.ok()?,
+            Purpose::Owner | Purpose::Screen(_) => writer.send(&Down::Admitted(false)).await.ok()?,
         }
         Some(())
     }
 
-    async fn answer(self: &Arc<Self>, mut reader: Reader, mut writer: Writer, client: &Client) {
+    async fn answer(&self, mut reader: Reader, mut writer: Writer, client: &Client) {
         let ((replies, mut outbox), (subscriber, mut events)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        replies.send((Down::Admitted(true), None)).ok();
+        replies.send(Down::Admitted(true)).ok();
         let inward = async {
             while let Some(message) = reader.next().await {
                 match message {
                     Up::Subscribe(after) => client.pass(Envelope::Subscribe { after, events: subscriber.clone() }),
                     Up::Command(number, command) => {
-                        // Whoever only waits for a task's end keeps no process alive.
-                        let seat = (!matches!(*command, Command::Wait { .. }))
-                            .then(|| self.count(|callers| &mut callers.commands));
                         let (reply, replies) = (client.call(*command), replies.clone());
-                        tokio::spawn(
-                            async move { replies.send((Down::Reply(number, reply.await.into()), seat)).is_ok() },
-                        );
+                        tokio::spawn(async move { replies.send(Down::Reply(number, reply.await.into())).is_ok() });
                     }
                 }
             }
@@ -63,9 +63,9 @@ impl Host {
         let outward = async {
             loop {
                 // A reply may rely on the events that its command caused.
-                let (message, _seat) = tokio::select! {
+                let message = tokio::select! {
                     biased;
-                    Some((number, event)) = events.recv() => (Down::Event(number, event.into()), None),
+                    Some((number, event)) = events.recv() => Down::Event(number, event.into()),
                     Some(reply) = outbox.recv() => reply,
                 };
                 if writer.send(&message).await.is_err() {

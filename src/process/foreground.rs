@@ -18,6 +18,7 @@ impl Foreground {
     /// No other thread may have been started.
     pub unsafe fn split() -> Result<Self> {
         let (mut leaving, writer) = std::io::pipe()?;
+        let modes = rustix::termios::tcgetattr(std::io::stdin())?;
         // SAFETY: the caller vouches for there being one thread.
         let child = match unsafe { libc::fork() } {
             -1 => return Err(std::io::Error::last_os_error().into()),
@@ -34,6 +35,11 @@ impl Foreground {
             std::process::exit(0);
         }
         let status = rustix::process::waitpid(Pid::from_raw(child), WaitOptions::empty())?.map(|(_, status)| status);
+        if status.is_some_and(|status| status.signaled()) {
+            // It had no chance to put the terminal back.
+            rustix::termios::tcsetattr(std::io::stdin(), rustix::termios::OptionalActions::Now, &modes).ok();
+            rustix::io::write(std::io::stdout(), b"\x1b[?2004l\x1b[?1049l\x1b[?25h").ok();
+        }
         let code = status.and_then(|status| status.exit_status().or(status.terminating_signal().map(|it| 128 + it)));
         std::process::exit(code.unwrap_or(1))
     }

@@ -97,6 +97,8 @@ fn confine(plan: &Plan) -> Result<()> {
         rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
         if plan.level == crate::protocol::Level::Files {
             super::landlock::restrict(plan)?;
+        } else if plan.is_mounted() && plan.has_network {
+            super::landlock::close_abstract_sockets()?;
         }
     }
     std::env::set_current_dir(plan.root()).context(|| format!("cannot enter {}", plan.root().display()))

@@ -57,6 +57,13 @@ pub fn restrict(plan: &Plan) -> Result<()> {
     Ok(seccompiler::apply_filter(&filter(plan)?)?)
 }
 
+/// With the network come the host's abstract sockets, such as the X server's. Before Linux 6.12 this does nothing.
+///
+/// It has no rule for files, which would stop an agent's own sandbox from mounting.
+pub fn close_abstract_sockets() -> Result<()> {
+    Ok(Ruleset::default().scope(Scope::AbstractUnixSocket)?.create()?.restrict_self().map(drop)?)
+}
+
 /// Landlock can only allow, so a folder with something hidden in it is allowed entry by entry.
 fn around(allowed: &[PathBuf], hidden: &[PathBuf]) -> Vec<PathBuf> {
     let entries = |folder: &Path| -> Vec<_> {

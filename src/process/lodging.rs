@@ -6,6 +6,7 @@ use super::Plan;
 use super::plan::Loan;
 use crate::protocol::{Context, Result};
 use cap_std::fs::Dir;
+use serde_json::Value;
 use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
@@ -109,14 +110,14 @@ impl Lodging {
         Ok((lodging, plan))
     }
 
-    /// Whichever side has changed a login gives it to the other. Where both have, the user's own stands.
+    /// The agent gets the user's login when that has changed. Otherwise the user gets the tokens that it has renewed.
     pub fn align_logins(&self) {
         // The agent can plant links here, and `Dir` follows none that leads out.
         let Ok(home) = Dir::open_ambient_dir(&self.home, cap_std::ambient_authority()) else { return };
         for Login { real, copy, agreed } in self.logins.lock().expect("a panic ends the process").iter_mut() {
             let theirs = std::fs::read(&real).ok();
-            let ours =
-                home.symlink_metadata(&copy).is_ok_and(|it| it.is_file()).then(|| home.read(&copy).ok()).flatten();
+            let is_plain = home.symlink_metadata(&copy).is_ok_and(|it| it.is_file() && it.len() < 1 << 20);
+            let ours = is_plain.then(|| home.read(&copy).ok()).flatten();
             if theirs != *agreed {
                 let draft = copy.with_extension("muster");
                 home.remove_file(&draft).ok();
@@ -125,8 +126,8 @@ impl Lodging {
                     None => home.remove_file(&copy),
                 };
                 given.map(|()| *agreed = theirs).ok();
-            } else if let Some(ours) = ours.filter(|ours| Some(ours) != agreed.as_ref() && is_login(ours, &theirs)) {
-                replace(real, &ours).map(|()| *agreed = Some(ours)).ok();
+            } else if let Some(renewed) = ours.zip(theirs).and_then(|(ours, theirs)| renewed(&theirs, &ours)) {
+                replace(real, &renewed).map(|()| *agreed = Some(renewed)).ok();
             }
         }
     }
@@ -139,17 +140,25 @@ impl Drop for Lodging {
     }
 }
 
-/// Whole JSON, with no new command in it: pi runs a key that begins with `!`, outside any sandbox.
-fn is_login(new: &[u8], old: &Option<Vec<u8>>) -> bool {
-    fn commands(value: &serde_json::Value) -> Vec<&str> {
-        match value {
-            serde_json::Value::Object(fields) => fields.values().flat_map(commands).collect(),
-            serde_json::Value::Array(items) => items.iter().flat_map(commands).collect(),
-            _ => Vec::from_iter(value.as_str().filter(|text| text.starts_with('!'))),
+/// The user's login with the agent's new tokens, if it has any. Other fields can name commands and servers, so they stay.
+fn renewed(users: &[u8], agents: &[u8]) -> Option<Vec<u8>> {
+    fn take(login: &mut Value, from: &Value) {
+        for (key, old) in login.as_object_mut().into_iter().flatten() {
+            let is_token = ["token", "access", "refresh", "expir"].iter().any(|word| key.to_lowercase().contains(word));
+            // Some agents expand a value that looks like a variable or a command.
+            let is_inert = |text: &str| !text.is_empty() && !text.contains(['$', '!', '{']);
+            match (&*old, &from[key]) {
+                (Value::Object(_), new) => take(old, new),
+                (Value::Number(_), new @ Value::Number(_)) if is_token => *old = new.clone(),
+                (Value::String(_), new @ Value::String(text)) if is_token && is_inert(text) => *old = new.clone(),
+                _ => {}
+            }
         }
     }
-    let old = old.as_deref().and_then(|old| serde_json::from_slice(old).ok()).unwrap_or_default();
-    serde_json::from_slice(new).is_ok_and(|new| commands(&new).iter().all(|command| commands(&old).contains(command)))
+    let before: Value = serde_json::from_slice(users).ok()?;
+    let mut after = before.clone();
+    take(&mut after, &serde_json::from_slice(agents).ok()?);
+    (after != before).then(|| after.to_string().into())
 }
 
 fn replace(file: &Path, bytes: &[u8]) -> std::io::Result<()> {

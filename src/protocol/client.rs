@@ -139,6 +139,10 @@ commands! {
     answer: Answer { approval: ApprovalId, answer: Answer } -> ();
     /// Frees disk down to the limit, or all that can be freed. Returns the bytes in use before and after.
     tidy: Tidy { folder: PathBuf, frees_all: bool } -> (u64, u64);
+    /// Makes real calls, to this model or the default one.
+    test_model: TestModel { folder: PathBuf, model: Option<String> } -> Probe;
+    /// Returns how many models it lists.
+    update_catalogue: UpdateCatalogue { folder: PathBuf } -> usize;
     /// Whichever process owns the task lets go of it, unless it is at work.
     let_go: LetGo { task: TaskId } -> ();
     /// Recovers the tasks whose process has died.
@@ -159,6 +163,8 @@ commands! {
     overview: Overview { folder: PathBuf } -> Overview;
     /// The external agents that are installed.
     agents: Agents { folder: PathBuf } -> Vec<String>;
+    /// It may take two seconds, since it asks local servers.
+    models: Models { folder: PathBuf } -> Vec<ModelChoice>;
     sandbox: Sandbox { folder: PathBuf } -> Level;
     /// Newest first: those of the project that holds `folder`, or all.
     tasks: Tasks { folder: Option<PathBuf>, before: Option<TaskId>, limit: usize } -> Vec<Task>;

@@ -9,6 +9,13 @@ pub struct Conversation {
     pub id: String,
     /// Agents report running totals. This much of them is in the ledger.
     pub counted: Usage,
+    /// It has been told where it is, and what came before it.
+    pub is_briefed: bool,
+}
+
+/// A path, such as /etc/hosts, is none.
+pub fn is_slash_command(message: &str) -> bool {
+    message.split_whitespace().next().and_then(|word| word.strip_prefix('/')).is_some_and(|name| !name.contains('/'))
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -22,6 +22,7 @@ pub enum TaskRequest {
     AwaitMessage(Responder<()>),
     Interjections(Responder<Vec<Item>>),
     Conversation(Responder<Option<Conversation>>),
+    KeepImage(String, Vec<u8>, Responder<Image>),
     Petition(Petition, Responder<Ruling>),
     Approve(Permission, Responder<()>),
     Ask(String, Vec<String>, Responder<Option<String>>),
@@ -44,6 +45,9 @@ pub enum Progress {
     Conversing(String),
     /// It goes on under another id.
     Renamed(String),
+    Briefed,
+    /// A message that the agent dropped when it was stopped.
+    Unheard(String),
     Model(String),
     Commands(Vec<SlashCommand>),
     /// An external agent's total for its conversation.
@@ -109,7 +113,7 @@ impl TaskHandle {
         self.call(TaskRequest::Inbox).await
     }
 
-    /// Returns once a message of the user's waits.
+    /// Returns once a message of the user's waits that can steer. A slash command cannot.
     pub async fn await_message(&self) -> Result<()> {
         self.call(TaskRequest::AwaitMessage).await
     }
@@ -121,6 +125,11 @@ impl TaskHandle {
 
     pub async fn conversation(&self) -> Result<Option<Conversation>> {
         self.call(TaskRequest::Conversation).await
+    }
+
+    /// Fails for one that a model would refuse.
+    pub async fn keep_image(&self, name: String, bytes: Vec<u8>) -> Result<Image> {
+        self.call(|reply| TaskRequest::KeepImage(name, bytes, reply)).await
     }
 
     pub async fn petition(&self, petition: Petition) -> Result<Ruling> {

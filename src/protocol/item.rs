@@ -1,6 +1,6 @@
 //! The items of a transcript. A model's history is derived from them, so there is one record.
 
-use super::ItemId;
+use super::{Image, ItemId};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -18,6 +18,8 @@ pub enum Entry {
     User {
         text: String,
     },
+    /// With the user's message before it.
+    Image(Image),
     /// From Muster to the agent.
     Note {
         text: String,
@@ -47,6 +49,7 @@ impl Entry {
     pub fn growing_text(&mut self) -> &mut String {
         match self {
             Self::Call(call) => &mut call.arguments,
+            Self::Image(image) => &mut image.name,
             Self::User { text }
             | Self::Note { text }
             | Self::Notice { text, .. }
@@ -113,11 +116,13 @@ pub struct Outcome {
     /// A few words for the card.
     pub summary: String,
     pub failed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Image>,
 }
 
 impl Outcome {
     pub fn ok(summary: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { text: text.into(), summary: summary.into(), failed: false }
+        Self { text: text.into(), summary: summary.into(), failed: false, image: None }
     }
 
     pub fn failed(summary: impl Into<String>, text: impl Into<String>) -> Self {
@@ -151,6 +156,9 @@ pub fn final_answer(items: &[Item]) -> Option<&str> {
 
 /// The id of the one call that makes up a turn of the shell agent. Its output is that agent's answer.
 pub const SHELL_CALL: &str = "shell";
+
+/// The summary of an external agent's call that outlasted its turn.
+pub const NO_RESULT: &str = "no result yet";
 
 /// One page of a transcript, oldest first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -21,7 +21,12 @@ impl Options {
             // One agent's name for a model means nothing to another.
             false => {
                 let model = self.model.clone().filter(|_| self.agent.as_deref().unwrap_or("muster") == entrant);
-                Self { agent: Some(entrant.into()), model, ..self.clone() }
+                Self {
+                    agent: Some(entrant.into()),
+                    effort: self.effort.filter(|_| entrant == "muster"),
+                    model,
+                    ..self.clone()
+                }
             }
         }
     }

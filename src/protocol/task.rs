@@ -1,8 +1,8 @@
 //! A task: an agent, a transcript, a workspace and a verdict.
 
 use super::{
-    AgentCommit, Branched, Change, CheckSpec, Conversation, Error, SlashCommand, Stat, TaskId, TreeId, Verdict,
-    Verification,
+    AgentCommit, Branched, Change, CheckSpec, Conversation, Effort, Error, Image, SlashCommand, Stat, TaskId, TreeId,
+    Verdict, Verification,
 };
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
@@ -59,6 +59,8 @@ pub struct Task {
     pub agents_commands: Vec<SlashCommand>,
     /// Messages from the user that the agent gets at its next step.
     pub queued: Vec<String>,
+    /// The images that go with them.
+    pub attached: Vec<Image>,
     /// What Muster will tell the agent with them.
     pub notes: Vec<String>,
     /// Every permission that this task or a sub-agent was refused.
@@ -126,6 +128,7 @@ impl std::fmt::Display for Server {
 pub struct Options {
     pub agent: Option<String>,
     pub model: Option<String>,
+    pub effort: Option<Effort>,
     /// When not empty, these replace the configured and detected checks.
     pub checks: Vec<CheckSpec>,
     pub repairs: Option<u32>,

@@ -3,11 +3,11 @@
 use super::messages::{Message, Part};
 use super::{Adapter, Draft, Fault, Request, Stop};
 use crate::config::Thinking;
-use crate::protocol::{Call, Entry, Usage};
+use crate::protocol::{Call, Effort, Entry, Usage};
 use serde_json::{Value, json};
 use std::collections::HashMap;
 
-const VERSION: &str = "2026-10-21";
+pub const VERSION: &str = "2026-10-21";
 const BINDING_BETA: &str = "thinking-binding-controls-2026-08-01";
 /// The API demands a limit, so a model that the catalogue lacks gets one that all of them allow.
 pub const MAX_OUTPUT: u64 = 8192;
@@ -22,21 +22,32 @@ pub struct Messages {
 }
 
 impl Adapter for Messages {
-    fn request(&self, http: &reqwest::Client, key: Option<&str>, request: &Request) -> reqwest::RequestBuilder {
+    fn request(&self, request: &Request) -> (String, Value) {
         let limit = request.max_output.unwrap_or(MAX_OUTPUT);
         let mut body = json!({"model": request.model.id, "stream": true, "max_tokens": limit});
+        let effort = request.model.facts.effort;
         match request.model.facts.thinking {
-            Some(Thinking::Adaptive) => body["thinking"] = json!({"type": "adaptive", "display": "summarized"}),
-            Some(Thinking::Budget) if limit / 2 >= LEAST_THINKING => {
-                body["thinking"] = json!({"type": "enabled", "budget_tokens": limit / 2})
+            Some(Thinking::Budget) if effort == Some(Effort::None) || limit / 2 < LEAST_THINKING => {}
+            Some(Thinking::Budget) => {
+                let share = match effort {
+                    Some(Effort::Minimal | Effort::Low) => 16,
+                    Some(Effort::Medium) => 4,
+                    _ => 2,
+                };
+                body["thinking"] = json!({"type": "enabled", "budget_tokens": (limit / share).max(LEAST_THINKING)})
             }
-            _ => {}
+            thinking => {
+                (thinking == Some(Thinking::Adaptive))
+                    .then(|| body["thinking"] = json!({"type": "adaptive", "display": "summarized"}));
+                // Some of these models cannot stop thinking.
+                effort
+                    .into_iter()
+                    .for_each(|effort| body["output_config"] = json!({"effort": effort.max(Effort::Low)}));
+            }
         }
-        let mut post = http.post(request.model.url("/v1/messages")).header("anthropic-version", VERSION);
         if request.drops_unbound_thinking {
             body["thinking"]["block_binding"] = json!({"prefix_mismatch_behavior": "drop_block"});
             body["thinking"]["type"] = body["thinking"]["type"].as_str().unwrap_or("adaptive").into();
-            post = post.header("anthropic-beta", BINDING_BETA);
         }
         let tools = request.preamble.tools.iter();
         if tools.len() > 0 {
@@ -54,7 +65,11 @@ impl Adapter for Messages {
             }
         }
         body["messages"] = messages.into();
-        key.into_iter().fold(post.body(body.to_string()), |post, key| post.header("x-api-key", key))
+        ("/v1/messages".into(), body)
+    }
+
+    fn extra_header(&self, request: &Request) -> Option<(&'static str, &'static str)> {
+        request.drops_unbound_thinking.then_some(("anthropic-beta", BINDING_BETA))
     }
 
     fn event(&mut self, event: Value, draft: &mut Draft) -> Result<bool, Fault> {
@@ -150,15 +165,16 @@ fn stop(reason: &str) -> Result<Stop, Fault> {
 fn message(message: &Message) -> Value {
     let text = |text: &str| json!({"type": "text", "text": text});
     match message {
-        Message::User { results, texts } => {
+        Message::User { results, texts, images } => {
             let results = results.iter().map(|result| {
                 json!({"type": "tool_result", "tool_use_id": result.id, "content": result.text, "is_error": result.failed})
             });
-            json!({"role": "user", "content": results.chain(texts.iter().map(|said| text(said))).collect::<Value>()})
+            let images = images.iter().map(|it| json!({"type": "image", "source": {"type": "base64", "media_type": it.media_type, "data": it.base64}}));
+            json!({"role": "user", "content": results.chain(texts.iter().map(|said| text(said))).chain(images).collect::<Value>()})
         }
         Message::Assistant { parts, .. } => {
             let block = |part: &Part| match part {
-                Part::Text(said) => Some(text(said)),
+                Part::Text { text: said, .. } => Some(text(said)),
                 Part::Thinking { text, opaque } => match (opaque.get("signature"), opaque.get("data")) {
                     (Some(signature), _) => Some(json!({"type": "thinking", "thinking": text, "signature": signature})),
                     (_, data) => data.map(|data| json!({"type": "redacted_thinking", "data": data})),

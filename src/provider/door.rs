@@ -1,19 +1,18 @@
 //! The one way to a model: reserve, send, retry, settle.
 
 use super::window::Size;
-use super::{Adapter, Draft, Fault, Model, Request, Stop, Update, anthropic, messages, openai};
+use super::{
+    Adapter, Draft, Fault, Model, Request, Stop, Update, anthropic, gemini, http, messages, ollama, openai, responses,
+};
 use crate::config::{self, Api};
-use crate::protocol::{Context, Error, Item, Money, Preamble, Result, Source, TaskId, Usage, now_ms};
+use crate::protocol::{Error, Item, Money, Preamble, Result, Source, TaskId, Usage, now_ms};
 use crate::store::{CallOutcome, Store, Ticket};
 use futures_util::StreamExt;
-use std::sync::OnceLock;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use tokio::sync::mpsc::UnboundedSender;
 
-/// A model may think this long without a byte on the wire.
-const SILENCE: Duration = Duration::from_secs(600);
-const LARGEST_REPLY: usize = 64 << 20;
 /// A reply with less room than this is not worth paying for.
 const LEAST_OUTPUT: u64 = 256;
 
@@ -50,7 +49,7 @@ impl Door {
         }
         let key = config::api_key(&model.provider, &model.access).await?;
         Ok(Self {
-            http: client(&model.base_url)?,
+            http: http::client(&model.base_url)?,
             model,
             store,
             account,
@@ -61,7 +60,11 @@ impl Door {
 
     /// Dropping the future hangs up, and the call is recorded as broken.
     pub async fn call(&self, preamble: &Preamble, history: &[Item], updates: UnboundedSender<Update>) -> Result<Reply> {
-        let messages = messages::of(history, &self.model.name);
+        let mut pictures = HashMap::new();
+        for image in history.iter().filter_map(messages::image_of).filter(|_| self.model.facts.images != Some(false)) {
+            pictures.extend(self.store.image(image)?.map(|base64| (&*image.digest, base64)));
+        }
+        let messages = messages::of(history, &self.model.name, &pictures);
         let size = Size::of(preamble, &messages);
         size.check_fits(&self.model)?;
         let mut attempts = 0;
@@ -146,9 +149,15 @@ impl Attempt<'_> {
     async fn send(&mut self, request: &Request<'_>) -> Result<Stop, Fault> {
         let mut adapter: Box<dyn Adapter> = match request.model.api {
             Api::OpenaiChat => Box::new(openai::Chat::default()),
+            Api::OpenaiResponses => Box::new(responses::Responses::default()),
             Api::Anthropic => Box::new(anthropic::Messages::default()),
+            Api::Gemini => Box::new(gemini::Gemini),
+            Api::Ollama => Box::new(ollama::Ollama),
         };
-        let post = adapter.request(&self.door.http, self.door.key.as_deref(), request);
+        let (model, (path, body)) = (request.model, adapter.request(request));
+        let post =
+            model.authorise(self.door.http.post(model.url(&path)), self.door.key.as_deref()).body(body.to_string());
+        let post = adapter.extra_header(request).into_iter().fold(post, |post, (name, value)| post.header(name, value));
         let response = post.header("content-type", "application/json").send().await.map_err(|error| {
             if !error.is_connect() && !error.is_builder() {
                 return Fault::Broken(Fault::from_transport(&error));
@@ -161,25 +170,16 @@ impl Attempt<'_> {
             if !response.status().is_success() {
                 self.outcome = CallOutcome::Refused;
             }
-            return Err(refusal(response).await);
+            return Err(http::refusal(response).await);
         }
 
-        let mut received = 0;
-        let mut events = sse_stream::SseByteStream::new(response.bytes_stream().map(move |chunk| {
-            received += chunk.as_ref().map_or(0, |chunk| chunk.len());
-            if received > LARGEST_REPLY {
-                Err(std::io::Error::other("it is over 64 MiB"))
-            } else {
-                chunk.map_err(std::io::Error::other)
-            }
-        }))
-        .boxed();
+        let mut events = http::events(response, model.api);
         while let Some(event) = events.next().await {
             let data = match event {
-                Ok(event) => event.data.unwrap_or_default(),
+                Ok(data) => data,
                 // All but perhaps the usage has arrived.
                 Err(_) if self.draft.stop.is_some() => break,
-                Err(error) => return Err(Fault::Broken(Fault::from_transport(&error))),
+                Err(fault) => return Err(fault),
             };
             let is_last = match data.trim() {
                 "" => false,
@@ -212,35 +212,4 @@ impl Drop for Attempt<'_> {
         // If this fails, the call stays on record as sent, with its reservation.
         self.door.store.settle_call(self.ticket, self.outcome, usage).ok();
     }
-}
-
-async fn refusal(mut response: reqwest::Response) -> Fault {
-    let mut body = Vec::new();
-    while body.len() < 1 << 16
-        && let Ok(Some(chunk)) = response.chunk().await
-    {
-        body.extend(chunk);
-    }
-    Fault::from_response(response.status().as_u16(), response.headers(), &String::from_utf8_lossy(&body))
-}
-
-/// All tasks share their connections.
-fn client(url: &reqwest::Url) -> Result<reqwest::Client> {
-    static CLIENTS: [OnceLock<Result<reqwest::Client>>; 4] = [const { OnceLock::new() }; 4];
-    let (is_plain, is_local) =
-        (url.scheme() == "http", matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")));
-    let build = || {
-        // A redirect would carry the key to wherever it points.
-        let mut builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-        builder = builder
-            .connect_timeout(Duration::from_secs(15))
-            .read_timeout(SILENCE)
-            .user_agent(concat!("muster/", env!("CARGO_PKG_VERSION")));
-        if is_plain {
-            // Loading the system's certificates takes longer than a local reply.
-            builder = builder.tls_certs_only([]);
-        }
-        if is_local { builder.no_proxy() } else { builder }.build().context(|| "cannot set up HTTP")
-    };
-    CLIENTS[usize::from(is_plain) * 2 + usize::from(is_local)].get_or_init(build).clone()
 }

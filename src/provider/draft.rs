@@ -1,7 +1,8 @@
 //! A reply while it streams.
 
-use crate::protocol::{Entry, Source, Usage};
+use crate::protocol::{Call, Entry, Source, Usage};
 use serde_json::Value;
+use std::mem::discriminant;
 use std::time::Instant;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -69,8 +70,29 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// For protocols whose pieces name no block: each goes on the last one, if that is of its kind. Returns the block.
+    pub fn say(&mut self, text: &str) -> usize {
+        self.go_on(Entry::Text { text: String::new() }, text)
+    }
+
+    pub fn think(&mut self, text: &str) -> usize {
+        self.go_on(Entry::Thinking { text: String::new(), millis: None }, text)
+    }
+
+    fn go_on(&mut self, empty: Entry, text: &str) -> usize {
+        let is_alike = self.blocks.last().is_some_and(|last| discriminant(&last.entry) == discriminant(&empty));
+        let index = if is_alike { self.blocks.len() - 1 } else { self.begin(empty) };
+        self.append(index, text);
+        index
+    }
+
     pub fn complete(&mut self) {
         for index in 0..self.blocks.len() {
+            if let Entry::Call(Call { id, .. }) = &mut self.blocks[index].entry
+                && id.is_empty()
+            {
+                *id = format!("call_{}_{index}", self.source.reply);
+            }
             self.end_thought(index);
             self.publish(index);
         }

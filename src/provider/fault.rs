@@ -1,6 +1,7 @@
 //! Why an attempt failed, whether another is worth making, and what to tell the user if not.
 
 use super::Model;
+use crate::config::{Api, KeySource};
 use crate::protocol::{Error, text};
 use reqwest::header::HeaderMap;
 use serde_json::Value;
@@ -58,10 +59,23 @@ impl Fault {
                     .unwrap_or_default(),
             )
         };
-        let parsed = serde_json::from_str(body).unwrap_or_else(|_| Value::from(body));
+        let parsed: Value = serde_json::from_str(body).unwrap_or_else(|_| Value::from(body));
+        // Gemini's way.
+        let in_body = || {
+            let details = parsed.get(0).unwrap_or(&parsed)["error"]["details"].as_array()?;
+            Duration::try_from_secs_f64(
+                details.iter().find_map(|it| it["retryDelay"].as_str()?.strip_suffix('s')?.parse().ok())?,
+            )
+            .ok()
+        };
+        // Its way to refuse a key, too.
+        let status = if body.contains("API_KEY_INVALID") { 401 } else { status };
         Self::Reported(Report {
             status,
-            retry_after: seconds("retry-after-ms", 0.001).or_else(|| seconds("retry-after", 1.0)).or_else(date),
+            retry_after: seconds("retry-after-ms", 0.001)
+                .or_else(|| seconds("retry-after", 1.0))
+                .or_else(date)
+                .or_else(in_body),
             should_retry: header("x-should-retry").and_then(|value| value.parse().ok()),
             ..Report::of(&parsed)
         })
@@ -129,10 +143,12 @@ impl Fault {
                 _ if report.is_out_of_credit() => {
                     "The account is out of credit. Top it up, or choose another model.".into()
                 }
-                (401 | 403, _) => match (&model.access.api_key_command, &model.access.api_key_env) {
-                    (Some(_), _) => format!("Check the key that providers.{provider}.api_key_command prints."),
-                    (_, Some(variable)) => format!("Check the key in {variable}."),
-                    _ => format!("Name its key with providers.{provider}.api_key_env."),
+                (401 | 403, _) => match KeySource::of(&model.access) {
+                    KeySource::Command(_) => format!("Check the key that providers.{provider}.api_key_command prints."),
+                    KeySource::Variable(variable) => format!("Check the key in {variable}."),
+                    _ => format!(
+                        "Give its key with `muster auth login {provider}`, or providers.{provider}.api_key_env."
+                    ),
                 },
                 (_, Some(wait)) if wait > LONGEST_WAIT => {
                     format!(
@@ -140,7 +156,8 @@ impl Fault {
                         text::duration(wait.as_millis() as u64)
                     )
                 }
-                (404, _) if let Some(meant) = model.likely_meant() => format!("Did you mean {meant}?"),
+                (404, _) if model.api == Api::Ollama => format!("Run `ollama pull {}`, or check the name.", model.id),
+                (404, _) if let Some(meant) = &model.likely_meant => format!("Did you mean {meant}?"),
                 (..=399 | 404 | 405, _) => format!("Check the model's name, and providers.{provider}.base_url."),
                 (408 | 409 | 429 | 500.., _) => "Try again later, or choose another model.".into(),
                 _ => "Check the model's settings, or choose another model.".into(),

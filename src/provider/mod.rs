@@ -1,18 +1,26 @@
 //! Models. Every call goes through the [`Door`], and one adapter per protocol speaks the wire.
 
 mod anthropic;
+pub mod catalogue;
 mod door;
 mod draft;
 mod fault;
+mod gemini;
+mod http;
+mod listing;
 mod messages;
 mod model;
+mod ollama;
 mod openai;
+mod probe;
+mod responses;
 mod think_tags;
 mod window;
 
 pub use door::{Account, Door};
 pub use draft::{Stop, Update};
-pub use model::Model;
+pub use listing::{answers, list};
+pub use model::{Model, names, table};
 
 use crate::protocol::Preamble;
 use draft::Draft;
@@ -31,7 +39,12 @@ struct Request<'a> {
 
 /// One exchange in one protocol. It keeps what it needs between the events of a stream.
 trait Adapter: Send {
-    fn request(&self, http: &reqwest::Client, key: Option<&str>, request: &Request) -> reqwest::RequestBuilder;
+    /// The path below the base address, and the body.
+    fn request(&self, request: &Request) -> (String, Value);
+
+    fn extra_header(&self, _request: &Request) -> Option<(&'static str, &'static str)> {
+        None
+    }
 
     /// Returns whether this was the last event.
     fn event(&mut self, event: Value, draft: &mut Draft) -> Result<bool, Fault>;

@@ -1,16 +1,17 @@
 //! Turns `PROVIDER/MODEL` and the settings into an endpoint, limits and prices.
 
-use crate::config::{Api, ModelTable, ProviderTable, Settings};
-use crate::protocol::{Error, Money, Result, Usage, text};
-use std::collections::BTreeMap;
+use super::catalogue::Catalogue;
+use crate::config::{self, Api, ModelTable, ProviderTable, Quirks, Settings};
+use crate::protocol::{Effort, Error, Money, Result, Usage, text};
+use reqwest::{RequestBuilder, Url};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
-static CATALOGUE: LazyLock<BTreeMap<String, ProviderTable>> =
-    LazyLock::new(|| toml::from_str(include_str!("catalogue.toml")).expect("the catalogue is a constant"));
+pub static PRESETS: LazyLock<BTreeMap<String, ProviderTable>> =
+    LazyLock::new(|| toml::from_str(include_str!("presets.toml")).expect("the presets are a constant"));
 
-/// With no model configured, the first of these whose key is set.
-const DEFAULTS: [(&str, &str); 2] =
-    [("ANTHROPIC_API_KEY", "anthropic/claude-opus-5-5"), ("OPENAI_API_KEY", "openai/gpt-5.5")];
+/// With no model configured, the first of these whose provider has its key.
+const DEFAULTS: [&str; 3] = ["anthropic/claude-opus-5-5", "openai/gpt-5.5", "gemini/gemini-3.8-flash"];
 
 #[derive(Clone, Debug)]
 pub struct Model {
@@ -19,90 +20,165 @@ pub struct Model {
     pub(super) provider: String,
     pub(super) id: String,
     pub(super) api: Api,
-    pub(super) base_url: reqwest::Url,
+    pub(super) base_url: Url,
     /// Where the key comes from.
     pub(super) access: ProviderTable,
     pub(super) facts: ModelTable,
-    /// OpenAI's own models reject `max_tokens`, which is all that some other servers read.
-    pub(super) is_openai: bool,
+    pub(super) quirks: Quirks,
+    /// For one that the catalogue lacks: a listed one whose name is close.
+    pub(super) likely_meant: Option<String>,
+}
+
+pub fn names(settings: &Settings) -> BTreeSet<&str> {
+    settings.providers.keys().chain(PRESETS.keys()).map(String::as_str).collect()
+}
+
+/// The user's table for a provider, over its preset. Its models are left out.
+pub fn table(settings: &Settings, name: &str) -> Option<ProviderTable> {
+    let (preset, own) = (PRESETS.get(name), settings.providers.get(name));
+    let (lower, upper) = (preset.or(own)?, own.or(preset)?);
+    let setting = |field: fn(&ProviderTable) -> &Option<String>| field(upper).clone().or(field(lower).clone());
+    // The vendors' own SDKs read these variables.
+    let from_variable = || {
+        preset.and_then(|preset| {
+            variable(&format!("{}_BASE_URL", name.to_uppercase().replace('-', "_"))).or_else(|| address(preset))
+        })
+    };
+    Some(ProviderTable {
+        api: upper.api.or(lower.api),
+        base_url: own.and_then(|own| own.base_url.clone()).or_else(from_variable).or(lower.base_url.clone()),
+        api_key_env: setting(|table| &table.api_key_env),
+        api_key_command: setting(|table| &table.api_key_command),
+        key_store: upper.key_store,
+        key_file: settings.keys_folder.join(format!("{name}.key")),
+        quirks: upper.quirks.clone().or(lower.quirks.clone()),
+        models: BTreeMap::new(),
+    })
+}
+
+/// A bare host gets the preset's scheme and port.
+fn address(preset: &ProviderTable) -> Option<String> {
+    let quirks = preset.quirks.as_ref()?;
+    let given = variable(quirks.address_env.as_ref()?)?;
+    let given = given.trim().trim_end_matches('/');
+    Some(match preset.base_url.as_ref().and_then(|url| Url::parse(url).ok()?.port()) {
+        _ if given.contains("://") => {
+            format!("{}{}", given.trim_end_matches(&quirks.address_path), quirks.address_path)
+        }
+        Some(port) if !given.contains(':') => format!("http://{given}:{port}"),
+        _ => format!("http://{given}"),
+    })
 }
 
 impl Model {
     pub fn resolve(settings: &Settings, chosen: Option<&str>) -> Result<Self> {
-        let by_key = || DEFAULTS.iter().find(|(key, _)| variable(key).is_some()).map(|(_, model)| *model);
-        let name = chosen.or(settings.model.as_deref()).or_else(by_key).ok_or_else(|| {
+        let has_key = |name: &&str| {
+            name.split_once('/').and_then(|(name, _)| table(settings, name)).is_some_and(|it| config::has_key(&it))
+        };
+        let name = chosen.or(settings.model.as_deref()).or_else(|| DEFAULTS.into_iter().find(has_key)).ok_or_else(|| {
             Error::new("no model is set up")
-                .hint("Set ANTHROPIC_API_KEY or OPENAI_API_KEY, or run `muster config set model PROVIDER/MODEL`.")
+                .hint("Set ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY, or run `muster config set model PROVIDER/MODEL`.")
         })?;
-        let (provider, id) =
-            name.split_once('/').filter(|(_, id)| !id.is_empty()).ok_or_else(|| unknown(settings, name))?;
-        let (listed, own) = (CATALOGUE.get(provider), settings.providers.get(provider));
-        if listed.is_none() && own.is_none() {
-            return Err(unknown(settings, name));
-        }
-        let setting = |field: fn(&ProviderTable) -> &Option<String>| {
-            own.into_iter().chain(listed).find_map(|table| field(table).clone())
-        };
+        Self::with(&Catalogue::load(settings), settings, name)
+    }
+
+    pub(super) fn with(catalogue: &Catalogue, settings: &Settings, name: &str) -> Result<Self> {
+        let parts = name.split_once('/').filter(|(_, id)| !id.is_empty());
+        let ((host, id), access) = parts
+            .and_then(|parts| Some((parts, table(settings, parts.0)?)))
+            .ok_or_else(|| unknown(catalogue, settings, name))?;
+        let mut quirks = access.quirks.clone().unwrap_or_default();
         let lacks = |key| {
-            Error::new(format!("the provider `{provider}` has no {key}"))
-                .hint(format!("Set providers.{provider}.{key}."))
+            let or_variable =
+                quirks.address_env.as_ref().map(|variable| format!(", or {variable}")).unwrap_or_default();
+            Error::new(format!("the provider `{host}` has no {key}"))
+                .hint(format!("Set providers.{host}.{key}{or_variable}."))
         };
-        let api = own.into_iter().chain(listed).find_map(|table| table.api).ok_or_else(|| lacks("api"))?;
-        // The vendors' own SDKs read these variables.
-        let from_variable = || listed.and_then(|_| variable(&format!("{}_BASE_URL", provider.to_uppercase())));
-        let url = own
-            .and_then(|table| table.base_url.clone())
-            .or_else(from_variable)
-            .or_else(|| setting(|table| &table.base_url));
-        let url = url.ok_or_else(|| lacks("base_url"))?;
+        let (api, url) =
+            (access.api.ok_or_else(|| lacks("api"))?, access.base_url.as_ref().ok_or_else(|| lacks("base_url"))?);
         let base_url =
-            reqwest::Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
-                Error::new(format!("the base_url of `{provider}`, {url}, is not a web address"))
+            Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
+                Error::new(format!("the base_url of `{host}`, {url}, is not a web address"))
                     .hint("Start it with https:// or http://.")
             })?;
 
-        let vendor = if api == Api::Anthropic { "anthropic" } else { "openai" };
-        let is_snapshot_of =
-            |known: &str| id.strip_prefix(known).is_some_and(|date| date.is_empty() || date.starts_with("-20"));
-        let known =
-            CATALOGUE[vendor].models.iter().find(|(known, _)| is_snapshot_of(known)).map(|(_, facts)| facts.clone());
-        let is_openai = provider == "openai" || (api == Api::OpenaiChat && known.is_some());
-        let known = known.map(|facts| match provider == vendor {
-            true => facts,
-            // A reseller has the same model at prices of its own.
-            false => ModelTable {
-                context: facts.context,
-                max_output: facts.max_output,
-                thinking: facts.thinking,
-                ..ModelTable::default()
-            },
-        });
-        let facts =
-            overlay(known.unwrap_or_default(), own.and_then(|table| table.models.get(id)).cloned().unwrap_or_default());
-        let access = ProviderTable {
-            api_key_env: setting(|table| &table.api_key_env),
-            api_key_command: setting(|table| &table.api_key_command),
-            ..ProviderTable::default()
+        let listed = |host: &str| catalogue.facts(host, id).or_else(|| PRESETS.get(host)?.models.get(id).cloned());
+        let vendor = match api {
+            Api::Anthropic => "anthropic",
+            Api::Gemini => "gemini",
+            Api::OpenaiChat | Api::OpenaiResponses | Api::Ollama => "openai",
         };
+        let (known, original) = (listed(host), listed(vendor).filter(|_| api != Api::Ollama));
+        let similar = || {
+            Some(
+                text::nearest(name, catalogue.names().into_iter().filter(|it| it.split('/').next() == Some(host)))?
+                    .into(),
+            )
+        };
+        let likely_meant = (known.is_none() && PRESETS.contains_key(host)).then(similar).flatten();
+        // OpenAI's own models reject `max_tokens`, which is all that some other servers read.
+        if original.is_some() {
+            quirks.limit_field.get_or_insert("max_completion_tokens".into());
+        }
+        // A reseller has the same model at prices of its own.
+        let resold = original.map(|ModelTable { context, max_output, thinking, images, .. }| ModelTable {
+            context,
+            max_output,
+            thinking,
+            images,
+            ..ModelTable::default()
+        });
+        let own = settings.providers.get(host).and_then(|table| table.models.get(id)).cloned().unwrap_or_default();
+        let mut facts = overlay(known.or(resold).unwrap_or_default(), own);
+        facts.effort = facts.effort.or(settings.effort.filter(|_| facts.thinking.is_some()));
+        facts.context = facts.context.or((api == Api::Ollama).then_some(super::ollama::WINDOW));
         Ok(Self {
             name: name.into(),
-            provider: provider.into(),
+            provider: host.into(),
             id: id.into(),
             api,
             base_url,
             access,
             facts,
-            is_openai,
+            quirks,
+            likely_meant,
         })
+    }
+
+    pub fn with_effort(mut self, effort: Option<Effort>) -> Self {
+        self.facts.effort = effort.or(self.facts.effort);
+        self
+    }
+
+    /// As opposed to a proxy, or a server of the user's own.
+    pub fn is_at_its_vendor(&self) -> bool {
+        let vendors = PRESETS.get(&self.provider).and_then(|preset| Url::parse(preset.base_url.as_ref()?).ok());
+        self.base_url.scheme() == "https" && vendors.is_some_and(|url| url == self.base_url)
+    }
+
+    pub(super) fn authorise(&self, request: RequestBuilder, key: Option<&str>) -> RequestBuilder {
+        let (request, usual) = match self.api {
+            Api::Anthropic => (request.header("anthropic-version", super::anthropic::VERSION), Some("x-api-key")),
+            Api::Gemini => (request, Some("x-goog-api-key")),
+            _ => (request, None),
+        };
+        match (key, self.quirks.key_header.as_deref().or(usual)) {
+            (Some(key), Some(header)) => request.header(header, key),
+            (Some(key), None) => request.bearer_auth(key),
+            (None, _) => request,
+        }
     }
 
     pub fn window(&self) -> Option<u64> {
         self.facts.context
     }
 
-    pub(super) fn url(&self, path: &str) -> reqwest::Url {
-        let mut url = self.base_url.clone();
+    pub(super) fn url(&self, path: &str) -> Url {
+        let (mut url, (path, query)) = (self.base_url.clone(), path.split_once('?').unwrap_or((path, "")));
         url.set_path(&format!("{}{path}", self.base_url.path().trim_end_matches('/')));
+        if let Some((name, value)) = query.split_once('=') {
+            url.query_pairs_mut().append_pair(name, value);
+        }
         url
     }
 
@@ -123,12 +199,6 @@ impl Model {
             + usage.output as f64 * output * long.map_or(1.0, |long| long.output_factor);
         Some(Money::from_usd(total / 1e6))
     }
-
-    /// A model of the catalogue whose name is close to this one.
-    pub(super) fn likely_meant(&self) -> Option<String> {
-        let known = CATALOGUE.get(&self.provider)?.models.keys().map(String::as_str);
-        text::nearest(&self.id, known).filter(|id| *id != self.id).map(|id| format!("{}/{id}", self.provider))
-    }
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -140,6 +210,8 @@ fn overlay(known: ModelTable, own: ModelTable) -> ModelTable {
         context: own.context.or(known.context),
         max_output: own.max_output.or(known.max_output),
         thinking: own.thinking.or(known.thinking),
+        effort: own.effort,
+        images: own.images.or(known.images),
         input_usd_per_million: own.input_usd_per_million.or(known.input_usd_per_million),
         output_usd_per_million: own.output_usd_per_million.or(known.output_usd_per_million),
         cache_read_usd_per_million: own.cache_read_usd_per_million.or(known.cache_read_usd_per_million),
@@ -148,21 +220,21 @@ fn overlay(known: ModelTable, own: ModelTable) -> ModelTable {
     }
 }
 
-fn unknown(settings: &Settings, name: &str) -> Error {
-    let providers = || settings.providers.iter().chain(CATALOGUE.iter());
-    let models: Vec<_> = providers()
-        .flat_map(|(provider, table)| table.models.keys().map(move |id| format!("{provider}/{id}")))
-        .collect();
-    let by_id = models.iter().map(String::as_str).find(|model| model.ends_with(&format!("/{name}")));
-    let hint = match by_id.or_else(|| text::nearest(name, models.iter().map(String::as_str))) {
+fn unknown(catalogue: &Catalogue, settings: &Settings, name: &str) -> Error {
+    let own = Vec::from_iter(
+        settings.providers.iter().flat_map(|(host, table)| table.models.keys().map(move |id| format!("{host}/{id}"))),
+    );
+    let models = || own.iter().map(String::as_str).chain(catalogue.names());
+    // A model's maker goes before its resellers.
+    let by_id = models()
+        .filter(|model| model.ends_with(&format!("/{name}")))
+        .min_by_key(|model| (model.starts_with("azure/"), model.matches('/').count()));
+    let hint = match by_id.or_else(|| text::nearest(name, models())) {
         Some(model) => format!("Did you mean {model}?"),
-        None => {
-            let names: std::collections::BTreeSet<_> = providers().map(|(provider, _)| provider.as_str()).collect();
-            format!(
-                "Write PROVIDER/MODEL, with one of: {}. Add others under [providers].",
-                Vec::from_iter(names).join(", ")
-            )
-        }
+        None => format!(
+            "Write PROVIDER/MODEL, with one of: {}. Add others under [providers].",
+            Vec::from_iter(names(settings)).join(", ")
+        ),
     };
     Error::new(format!("unknown model `{name}`")).hint(hint)
 }

@@ -3,7 +3,7 @@
 use super::messages::{Message, Part};
 use super::think_tags::{self, Split, ThinkTags};
 use super::{Adapter, Draft, Fault, Request, Stop};
-use crate::protocol::{Call, Entry, Usage};
+use crate::protocol::{Call, Entry, Preamble, ToolSpec, Usage};
 use serde_json::{Map, Value, json};
 
 const REASONING_FIELDS: [&str; 2] = ["reasoning_content", "reasoning"];
@@ -18,24 +18,24 @@ pub struct Chat {
 }
 
 impl Adapter for Chat {
-    fn request(&self, http: &reqwest::Client, key: Option<&str>, request: &Request) -> reqwest::RequestBuilder {
-        let mut body = json!({
-            "model": request.model.id,
-            "stream": true,
-            "stream_options": {"include_usage": true},
-        });
-        if let Some(limit) = request.max_output {
-            body[if request.model.is_openai { "max_completion_tokens" } else { "max_tokens" }] = limit.into();
-        }
-        let tools = request.preamble.tools.iter().map(|tool| {
-            json!({"type": "function", "function": {"name": tool.name, "description": tool.description, "parameters": tool.schema}})
-        });
-        if tools.len() > 0 {
-            body["tools"] = tools.collect();
+    fn request(&self, request: &Request) -> (String, Value) {
+        let (model, quirks) = (request.model, &request.model.quirks);
+        let mut body = json!({"model": model.id, "stream": true, "stream_options": {"include_usage": true}});
+        let mut set = |field: &str, value| *field.split('.').fold(&mut body, |object, key| &mut object[key]) = value;
+        request
+            .max_output
+            .into_iter()
+            .for_each(|limit| set(quirks.limit_field.as_deref().unwrap_or("max_tokens"), limit.into()));
+        model
+            .facts
+            .effort
+            .into_iter()
+            .for_each(|effort| set(quirks.effort_field.as_deref().unwrap_or("reasoning_effort"), json!(effort)));
+        if !request.preamble.tools.is_empty() {
+            body["tools"] = tools(request.preamble);
         }
         body["messages"] = messages(request).into();
-        let post = http.post(request.model.url("/chat/completions")).body(body.to_string());
-        key.into_iter().fold(post, reqwest::RequestBuilder::bearer_auth)
+        ("/chat/completions".into(), body)
     }
 
     fn event(&mut self, event: Value, draft: &mut Draft) -> Result<bool, Fault> {
@@ -77,13 +77,6 @@ impl Adapter for Chat {
         {
             draft.blocks[index].entry = Entry::Thinking { text: thought.into(), millis: None };
             draft.begin(Entry::Text { text: answer.trim_start().into() });
-        }
-        for (number, block) in draft.blocks.iter_mut().enumerate() {
-            if let Entry::Call(Call { id, .. }) = &mut block.entry
-                && id.is_empty()
-            {
-                *id = format!("call_{}_{number}", draft.source.reply);
-            }
         }
     }
 }
@@ -163,6 +156,11 @@ impl Chat {
     }
 }
 
+pub fn tools(preamble: &Preamble) -> Value {
+    let tool = |it: &ToolSpec| json!({"type": "function", "function": {"name": it.name, "description": it.description, "parameters": it.schema}});
+    preamble.tools.iter().map(tool).collect()
+}
+
 fn usage(usage: &Value) -> Option<Usage> {
     let details = &usage["prompt_tokens_details"];
     Some(Usage {
@@ -180,23 +178,27 @@ fn messages(request: &Request) -> Vec<Value> {
     let mut field = None;
     for message in request.messages {
         match message {
-            Message::User { results, texts } => {
+            Message::User { results, texts, images } => {
                 list.extend(
                     results
                         .iter()
                         .map(|result| json!({"role": "tool", "tool_call_id": result.id, "content": result.text})),
                 );
-                list.extend((!texts.is_empty()).then(|| json!({"role": "user", "content": texts.join("\n\n")})));
+                let said = texts.iter().map(|text| json!({"type": "text", "text": text}));
+                let shown = images.iter().map(|it| json!({"type": "image_url", "image_url": {"url": it.url()}}));
+                let content =
+                    if images.is_empty() { texts.join("\n\n").into() } else { Value::from_iter(said.chain(shown)) };
+                list.extend((content != "").then(|| json!({"role": "user", "content": content})));
             }
             Message::Assistant { parts, is_own } => {
                 let mut reply = json!({"role": "assistant", "content": null});
-                if let Some(field) = field.filter(|_| *is_own) {
+                if let Some(field) = field.filter(|_| *is_own).or(request.model.quirks.reasoning_field.as_deref()) {
                     reply[field] = "".into();
                 }
                 let (mut texts, mut calls) = (Vec::new(), Vec::new());
                 for part in parts {
                     match part {
-                        Part::Text(text) => texts.push(*text),
+                        Part::Text { text, .. } => texts.push(*text),
                         Part::Thinking { text, opaque } => {
                             if let Some(name) = opaque["field"].as_str() {
                                 (reply[name], field) = ((*text).into(), Some(name));
@@ -207,7 +209,7 @@ fn messages(request: &Request) -> Vec<Value> {
                         }
                         Part::Call { id, name, arguments, opaque } => {
                             let mut call = json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}});
-                            if let Some(extra) = opaque {
+                            if let Some(extra) = opaque.filter(|it| it.get("id").is_none()) {
                                 call["extra_content"] = (*extra).clone();
                             }
                             calls.push(call);

@@ -7,6 +7,9 @@ use crate::protocol::{Error, Preamble, Result};
 use serde_json::Value;
 use std::time::Duration;
 
+/// In tokens, after the provider has scaled it.
+const LARGEST_IMAGE: u64 = 5000;
+
 /// Bounds on a prompt's tokens that hold for any common tokenizer.
 #[derive(Clone, Copy, Default)]
 pub struct Size {
@@ -32,20 +35,21 @@ impl Size {
             add(&tool.description);
             add(&tool.schema.to_string());
         }
-        let mut thinking = 0;
+        let mut uncertain = 0;
         for message in messages {
             match message {
-                Message::User { results, texts } => {
+                Message::User { results, texts, images } => {
+                    uncertain += images.len() as u64 * LARGEST_IMAGE;
                     results.iter().map(|result| result.text).chain(texts.iter().map(|text| &**text)).for_each(&mut add)
                 }
                 Message::Assistant { parts, .. } => parts.iter().for_each(|part| match part {
-                    Part::Text(text) | Part::Call { arguments: text, .. } => add(text),
+                    Part::Text { text, .. } | Part::Call { arguments: text, .. } => add(text),
                     // Servers may drop earlier thinking.
-                    Part::Thinking { text, .. } => thinking += text.len() as u64 / 2,
+                    Part::Thinking { text, .. } => uncertain += text.len() as u64 / 2,
                 }),
             }
         }
-        Self { at_most: size.at_most + thinking, ..size }
+        Self { at_most: size.at_most + uncertain, ..size }
     }
 
     pub fn check_fits(self, model: &Model) -> Result<()> {
@@ -59,7 +63,8 @@ impl Size {
     /// and no window explains it.
     pub async fn check_was_read(self, read: u64, model: &Model, http: &reqwest::Client) -> Result<Option<String>> {
         const SMALLEST_WINDOW: u64 = 1024;
-        if read < SMALLEST_WINDOW / 2 || read >= self.at_least * 9 / 10 {
+        // Ollama's own API was told to refuse a long prompt, and its count may leave out what it had cached.
+        if model.api == crate::config::Api::Ollama || read < SMALLEST_WINDOW / 2 || read >= self.at_least * 9 / 10 {
             return Ok(None);
         }
         let filled =

@@ -5,3 +5,8 @@ CREATE TABLE desks (
     at_ms   INTEGER NOT NULL,
     record  TEXT NOT NULL
 );
+
+CREATE TABLE images (
+    digest TEXT PRIMARY KEY,
+    base64 TEXT NOT NULL
+);

@@ -3,6 +3,7 @@
 mod checks;
 mod desks;
 mod history;
+mod images;
 mod items;
 mod ledger;
 mod reviews;
@@ -34,6 +35,14 @@ impl Store {
     pub fn open(file: &Path) -> Result<Self> {
         let connection = connect(file).context(|| format!("cannot open {}", file.display()))?;
         Ok(Self(Arc::new(Mutex::new(connection))))
+    }
+
+    /// Reads every page.
+    pub fn check(&self) -> Result<()> {
+        let faults: Vec<String> = self.query("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        let damaged =
+            |fault| Error::new(format!("the database is damaged: {fault}")).hint("Move it aside, and keep it.");
+        faults.iter().find(|fault| *fault != "ok").map_or(Ok(()), |fault| Err(damaged(fault)))
     }
 
     fn connection(&self) -> MutexGuard<'_, Connection> {

@@ -90,9 +90,8 @@ impl Policy {
             Permission::Push(_) => (&["push"], false),
             Permission::Delegate { .. } => (&["delegate"], false),
             Permission::Trust { .. } => (&["trust"], false),
-            // An external agent's commands have the network, since it has.
             Permission::Agent(petition) => match petition.deed {
-                Deed::Command => (&["bash", "network"], true),
+                Deed::Command => (&["bash"], true),
                 Deed::Edit => (&["edit", "write"], false),
                 Deed::Read => (&["read"], false),
                 Deed::Web => (&["network"], false),

@@ -1,7 +1,7 @@
 //! `read`: a file's lines, numbered.
 
 use super::{Context, Tool, files, instructions, parse};
-use crate::protocol::{Context as _, Error, Outcome, Result, text};
+use crate::protocol::{Context as _, Error, Outcome, Result, is_image_name, text};
 use crate::workspace::{Place, Zone, blocking};
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ impl Tool for Read {
     }
 
     fn description(&self) -> &'static str {
-        "Read a text file as numbered lines, up to 2000 at a time, or list a folder."
+        "Read a text file as numbered lines, up to 2000 at a time. Also shows an image, or lists a folder."
     }
 
     fn parameters(&self) -> (Value, &'static [&'static str]) {
@@ -39,6 +39,13 @@ impl Tool for Read {
         Box::pin(async move {
             let arguments: Arguments = parse(arguments)?;
             let (place, bench) = (files::reach_to_read(context, &arguments.path).await?, context.bench.clone());
+            if is_image_name(&arguments.path) {
+                let image = async {
+                    bench.task.keep_image(arguments.path.clone(), blocking(move || files::load(&place)).await?).await
+                };
+                let image = image.await.context(|| format!("cannot read {}", arguments.path))?;
+                return Ok(Outcome { image: Some(image), ..Outcome::ok("image", "The image follows.") });
+            }
             blocking(move || {
                 let mut outcome = read(&place, &arguments).context(|| format!("cannot read {}", arguments.path))?;
                 if place.zone == Zone::Workspace {

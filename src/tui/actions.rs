@@ -62,7 +62,8 @@ actions! {
         Undo "undo" "Take the last landing, or what is on trial, back out",
         Verify "verify" "Run every check now",
         Sync "sync" "Give the task your latest edits",
-        Model "model" "Switch model: /model PROVIDER/MODEL",
+        Model "model" "Switch model: /model [PROVIDER/MODEL]",
+        Effort "effort" "Set how hard the model thinks: /effort [LEVEL]",
         Agent "agent" "Choose the agent, or hand the task to another: /agent [NAME]",
         Client "client" "Open the task in its agent's own client",
         Wall "wall" "Tile every task's transcript, or stop",
@@ -109,7 +110,7 @@ actions! {
         Explain "explain" "Deny it with a reason, type an answer, or edit the commit message",
         Interrupt "interrupt" "Stop the task, or clear the draft, or quit",
         Redraw "redraw" "Draw the screen afresh",
-        Suspend "suspend" "Return to the shell",
+        Suspend "suspend" "Return to the shell; with tasks at work, detach",
     }
 }
 

@@ -317,10 +317,11 @@ impl App {
     }
 
     fn reopen(&mut self, task: Task) {
-        let Options { agent, model, .. } = self.options.clone();
+        let Options { agent, model, effort, .. } = self.options.clone();
         let options = Options {
             agent: agent.or(task.options.agent.clone()),
             model: model.or(task.options.model.clone()),
+            effort: effort.or(task.options.effort),
             ..task.options.clone()
         };
         self.command(self.client.configure(task.id, options));

@@ -164,8 +164,11 @@ impl App {
             }
             Some(Request::Permission { permission: Permission::Agent(petition), .. }) => {
                 let option = |(number, it): (usize, &Standing)| {
-                    let scope =
-                        if it.rule.is_some() { ", from now on in this project" } else { ", while this agent runs" };
+                    let scope = if it.rule.is_some() {
+                        " (from now on in this project)"
+                    } else {
+                        " (for requests like this, until the agent is restarted)"
+                    };
                     hang(
                         span(&format!("{number}  "), theme.accent),
                         &[span(&it.label, Style::new()), span(scope, theme.muted)],
@@ -182,7 +185,10 @@ impl App {
                 };
                 let (subject, options) =
                     (wrap(&[span(&petition.subject, theme.code)], width), (1..).zip(&petition.always).flat_map(option));
-                subject.into_iter().chain(options).chain(petition.detail.lines().flat_map(detail)).collect()
+                let (options, detail) =
+                    (Vec::from_iter(options), Vec::from_iter(petition.detail.lines().flat_map(detail)));
+                // A long diff must not push them out of sight.
+                if detail.len() > 6 { [options, subject, detail] } else { [subject, detail, options] }.concat()
             }
             Some(Request::Permission { permission, always }) => {
                 let saved = match permission {

@@ -2,7 +2,7 @@
 
 use super::theme::{Theme, spinner};
 use super::wrap::{clip, hang, span, spread};
-use crate::protocol::{Call, CallState, Entry, SHELL_CALL, State, Task, TodoStatus, Tone, text};
+use crate::protocol::{Call, CallState, Entry, NO_RESULT, SHELL_CALL, State, Task, TodoStatus, Tone, text};
 use ratatui::style::Style;
 use ratatui::text::Line;
 
@@ -33,6 +33,7 @@ impl Cards<'_> {
             Entry::Note { text } => {
                 vec![clip(vec![span(&format!("↳ {}", text::headline(text, 300)), theme.muted)], self.width).into()]
             }
+            Entry::Image(image) => hang(span("  with ", theme.muted), &[span(&image.name, theme.code)], self.width),
             Entry::Notice { tone, text } => self.notice(*tone, text),
             Entry::Thinking { text, millis } => self.thought(text.trim(), *millis),
             Entry::Text { .. } => Vec::new(),
@@ -126,6 +127,9 @@ impl Cards<'_> {
             CallState::Pending => (span("○", muted), String::new(), Vec::new()),
             CallState::Running { output } => {
                 (span(spinner(self.now_ms), theme.accent), String::new(), self.glimpse(output, muted))
+            }
+            CallState::Done(outcome) if outcome.summary == NO_RESULT => {
+                (span("○", muted), format!("{NO_RESULT} · /stop ends it"), Vec::new())
             }
             CallState::Done(outcome) => {
                 let (mark, ink) = theme.tone(if outcome.failed { Tone::Error } else { Tone::Success });

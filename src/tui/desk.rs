@@ -71,7 +71,7 @@ impl App {
     }
 
     /// Those of other processes carry on whatever this one does.
-    fn own_working(&self) -> usize {
+    pub fn own_working(&self) -> usize {
         self.tasks.values().filter(|task| task.state.is_live() && !self.foreign.contains(&task.id)).count()
     }
 

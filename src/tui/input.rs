@@ -10,7 +10,7 @@ use super::pickers::Going;
 use super::review::Range;
 use super::screen::Screen;
 use super::{App, Parting};
-use crate::protocol::{Delivery, Mark, Options, Spot, State, TaskId, Tone, text};
+use crate::protocol::{Delivery, Mark, Spot, State, TaskId, Tone, text};
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use std::time::{Duration, Instant};
 
@@ -21,6 +21,8 @@ impl App {
         match event {
             Event::Key(key) if key.kind != KeyEventKind::Release => match self.keymap.action(self.scope(), key) {
                 Some(Action::Redraw) => screen.forget(),
+                // Suspending this process would freeze its tasks.
+                Some(Action::Suspend) if self.own_working() > 0 => self.parting = Some(Parting::Detached),
                 Some(Action::Suspend) => screen.suspend(),
                 action => self.key(key, action),
             },
@@ -111,7 +113,7 @@ impl App {
             Action::Verify => self.on_task(|app, id| app.command(app.client.check(id))),
             Action::Sync => self.on_task(|app, id| app.request(app.client.sync(id), |app, ()| app.load_overview())),
             Action::Model => self.switch_model(argument),
-            Action::Agent if argument.is_empty() => self.pick_agent(),
+            Action::Effort => self.switch_effort(argument),
             Action::Agent => self.switch_agent(argument),
             Action::Client => self.on_task(|app, id| app.command(app.client.open_client(id))),
             Action::Wall => (self.is_wall, self.pane) = (!self.is_wall, Pane::Chat),
@@ -247,6 +249,10 @@ impl App {
             let name = if name == "help" { "commands" } else { name };
             if let Some(row) = actions::commands().find(|row| row.name == name) {
                 self.composer.take();
+                // Unlike a stray Esc, the command also ends an idle external agent, with whatever it left running.
+                if row.action == Action::Stop && self.has_external_agent() {
+                    return self.on_task(|app, id| app.command(app.client.stop(id)));
+                }
                 return self.perform(row.action, argument.trim());
             }
             // An external agent that has not begun has yet to list its commands.
@@ -317,36 +323,6 @@ impl App {
         let ids: Vec<_> = self.outline().iter().map(|(_, task)| task.id).collect();
         let after = ids.iter().skip_while(|id| Some(**id) != self.selected).nth(1);
         self.select(after.or(ids.first()).copied());
-    }
-
-    fn has_external_agent(&self) -> bool {
-        let default =
-            self.overview.as_ref().and_then(|overview| overview.model.clone().ok()).filter(|name| !name.contains('/'));
-        let options = self.task().map_or(&self.options, |task| &task.options);
-        Options { agent: options.agent.clone().or(default), ..Options::default() }.external().is_some()
-    }
-
-    /// With no task selected, it is for new ones.
-    pub fn switch_agent(&mut self, name: &str) {
-        let agent = Some(name.to_owned());
-        match self.task() {
-            Some(task) => self.command(self.client.configure(task.id, Options { agent, ..task.options.clone() })),
-            None => self.options = Options { agent, model: None, ..self.options.clone() },
-        }
-    }
-
-    fn switch_model(&mut self, name: &str) {
-        if name.is_empty() {
-            self.focus = Focus::Composer;
-            return self.composer.restore("/model ");
-        }
-        let model = Some(name.to_owned());
-        let Some(task) = self.task() else { return self.options.model = model };
-        let options = Options { model: model.clone(), ..task.options.clone() };
-        let is_default_agent = options.external().is_none() && self.options.external().is_none();
-        self.request(self.client.configure(task.id, options), move |app, ()| {
-            _ = is_default_agent.then(|| app.options.model = model)
-        });
     }
 
     fn cycle_focus(&mut self, step: isize) {

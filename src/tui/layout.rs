@@ -4,16 +4,19 @@ use super::App;
 use super::app::Focus;
 use super::panes::{Emphasis, Pane, draw_lines};
 use super::screen::Frame;
-use crate::protocol::{State, Task, TaskId};
+use crate::protocol::{State, Task, TaskId, text};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Margin, Rect};
+use ratatui::text::Line;
 
 const NARROWEST_CHAT: u16 = 46;
 const NARROWEST_REVIEW: u16 = 46;
 const SHORTEST_TILE: u16 = 8;
 /// Beside the selected task's own transcript.
 const MOST_TILES: usize = 8;
+/// Tasks at rest fill the wall up to this many tiles.
+const FULL_WALL: usize = 9;
 const NARROWEST_TILE: u16 = 38;
 
 impl App {
@@ -145,19 +148,36 @@ impl App {
         None
     }
 
-    /// Every task but the sub-agents that are done. If they do not fit, the page that holds the selected one.
+    /// Every task but the sub-agents that are done. Where they do not fit, those at rest go first.
     fn draw_wall(&mut self, area: Rect, buffer: &mut Buffer) {
         let is_shown =
-            |task: &Task| task.parent.is_none() || task.state != State::Idle || self.selected == Some(task.id);
-        let ids =
-            Vec::from_iter(self.outline().into_iter().filter(|(_, task)| is_shown(task)).map(|(_, task)| task.id));
-        let (across, down) = (usize::from(area.width / NARROWEST_TILE).max(1), usize::from(area.height / 5).max(1));
-        let Some(page) = ids.chunks(across * down).find(|page| self.selected.is_none_or(|id| page.contains(&id)))
-        else {
-            return;
-        };
-        let columns = ((page.len() - 1).isqrt() + 1).max(page.len().div_ceil(down)).min(across);
-        self.draw_tiles(page, columns, area, buffer);
+            |task: &&Task| task.parent.is_none() || task.state != State::Idle || self.selected == Some(task.id);
+        let all = Vec::from_iter(self.outline().into_iter().map(|(_, task)| task).filter(is_shown));
+        let (across, down) =
+            (usize::from(area.width / NARROWEST_TILE).max(1), usize::from(area.height.saturating_sub(1) / 5).max(1));
+        let is_active = |task: &Task| task.is_busy() || self.attention.unseen.contains(&task.id);
+        let mut ranked = all.clone();
+        ranked.sort_by_key(|task| {
+            (
+                self.selected != Some(task.id),
+                !self.is_asking(task.id),
+                !is_active(task),
+                std::cmp::Reverse(task.turn_ms),
+            )
+        });
+        let wanted =
+            ranked.iter().filter(|task| is_active(task) || self.selected == Some(task.id)).count().max(FULL_WALL);
+        ranked.truncate(wanted.min(across * down));
+        let ids = Vec::from_iter(all.iter().map(|task| task.id).filter(|id| ranked.iter().any(|task| task.id == *id)));
+        let hidden = all.len() - ids.len();
+        let [tiles, rest] = Layout::vertical([Fill(1), Length((hidden > 0).into())]).areas(area);
+        draw_lines(
+            &[Line::styled(format!("  and {}", text::count(hidden, "more task")), self.theme.muted)],
+            rest,
+            buffer,
+        );
+        let columns = (ids.len().saturating_sub(1).isqrt() + 1).max(ids.len().div_ceil(down)).min(across);
+        self.draw_tiles(&ids, columns, tiles, buffer);
     }
 
     fn draw_tiles(&mut self, ids: &[TaskId], columns: usize, area: Rect, buffer: &mut Buffer) {

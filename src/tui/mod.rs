@@ -6,6 +6,7 @@ mod approval;
 mod attention;
 mod card;
 mod cards;
+mod choosing;
 mod composer;
 mod console;
 mod decisions;

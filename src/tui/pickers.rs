@@ -1,4 +1,4 @@
-//! The lists that the user picks from: agents, files of the diff, earlier turns, and a task's ignored files.
+//! The lists that the user picks from: files of the diff, earlier turns, and a task's ignored files.
 
 use super::App;
 use super::overlay::{Pick, choice};
@@ -25,27 +25,6 @@ impl App {
         };
         let rows = files.map(row).collect();
         self.pick_from("Files", rows);
-    }
-
-    pub fn pick_agent(&mut self) {
-        self.request(self.client.agents(self.folder.clone()), |app, installed| {
-            let own = [
-                ("muster", "Muster's own, on the model that you set"),
-                ("shell", "Runs each message as a command line"),
-            ];
-            let external = installed.iter().map(|name| (&**name, "With its own login and settings"));
-            let row = |(name, about): (&str, &str)| {
-                let chosen = name.to_owned();
-                Pick {
-                    name: name.into(),
-                    about: about.into(),
-                    note: String::new(),
-                    act: Box::new(move |app| app.switch_agent(&chosen)),
-                }
-            };
-            let title = if app.selected.is_some() { "Hand the task to" } else { "The agent for new tasks" };
-            app.pick_from(title, external.chain(own).map(row).collect());
-        });
     }
 
     pub fn pick_turn(&mut self, id: TaskId, going: Going) {

@@ -9,6 +9,7 @@ pub fn encode(head: &str, reply: Vec<Step>) -> Vec<Step> {
         line if line.contains("/messages") => messages(reply),
         line if line.contains("/responses") => responses(reply),
         line if line.contains(":streamGenerateContent") => gemini(reply),
+        line if line.contains("/api/chat") => ollama(reply),
         _ => chat(reply),
     }
 }
@@ -84,7 +85,11 @@ fn messages(reply: Vec<Step>) -> Vec<Step> {
 fn responses(reply: Vec<Step>) -> Vec<Step> {
     let (id, mut steps) = (call_id(), Vec::new());
     steps.push(named(json!({"type": "response.created", "response": {"id": id}})));
-    for step in reply {
+    for (index, step) in reply.into_iter().enumerate() {
+        let placed = |mut data: Value| {
+            data["output_index"] = index.into();
+            named(data)
+        };
         let (mut item, streamed) = match step {
             Step::Text(text) => (
                 json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}),
@@ -96,6 +101,10 @@ fn responses(reply: Vec<Step>) -> Vec<Step> {
                     "summary",
                     json!({"type": "response.reasoning_summary_text.delta", "summary_index": 0, "delta": text}),
                 )),
+            ),
+            Step::Call(name, arguments) if arguments.is_object() => (
+                json!({"type": "function_call", "call_id": call_id(), "name": name, "arguments": arguments.to_string()}),
+                None,
             ),
             Step::Call(name, input) => {
                 (json!({"type": "custom_tool_call", "call_id": call_id(), "name": name, "input": input}), None)
@@ -109,9 +118,9 @@ fn responses(reply: Vec<Step>) -> Vec<Step> {
         if let Some((field, delta)) = streamed {
             let mut empty = item.clone();
             empty[field] = json!([]);
-            steps.extend([json!({"type": "response.output_item.added", "item": empty}), delta].map(named));
+            steps.extend([json!({"type": "response.output_item.added", "item": empty}), delta].map(placed));
         }
-        steps.push(named(json!({"type": "response.output_item.done", "item": item})));
+        steps.push(placed(json!({"type": "response.output_item.done", "item": item})));
     }
     let usage = json!({"input_tokens": 100, "output_tokens": 20, "total_tokens": 120});
     steps.push(named(json!({"type": "response.completed", "response": {"id": id, "usage": usage}})));
@@ -130,4 +139,18 @@ fn gemini(reply: Vec<Step>) -> Vec<Step> {
     end["candidates"][0]["finishReason"] = "STOP".into();
     end["usageMetadata"] = json!({"promptTokenCount": 100, "candidatesTokenCount": 20, "totalTokenCount": 120});
     reply.into_iter().map(encode).chain([event(end)]).collect()
+}
+
+fn ollama(reply: Vec<Step>) -> Vec<Step> {
+    let line = |value: Value| Step::Raw(format!("{value}\n").into());
+    let encode = |step| match step {
+        Step::Text(text) => line(json!({"message": {"content": text}, "done": false})),
+        Step::Thinking(text) => line(json!({"message": {"content": "", "thinking": text}, "done": false})),
+        Step::Call(name, arguments) => {
+            line(json!({"message": {"tool_calls": [{"function": {"name": name, "arguments": arguments}}]}}))
+        }
+        other => other,
+    };
+    let end = line(json!({"done": true, "done_reason": "stop", "prompt_eval_count": 100, "eval_count": 20}));
+    reply.into_iter().map(encode).chain([end]).collect()
 }

@@ -72,7 +72,12 @@ impl World {
             ("TERM", "xterm-256color".into()),
             ("MOCK_API_KEY", KEY.into()),
         ];
-        let variables = variables.map(|(name, value)| (name.into(), value)).into();
+        let mut variables: Vec<_> = variables.map(|(name, value)| (name.into(), value)).into();
+        // Left unset, these would lead to this machine's own keyring and model servers.
+        variables.push(("DBUS_SESSION_BUS_ADDRESS".into(), format!("unix:path={}/no-bus", outside.display())));
+        let nowhere = |name| (format!("{name}_BASE_URL"), format!("http://127.0.0.1:{}/none", model.port));
+        variables.extend(["LMSTUDIO", "VLLM", "LLAMA_SERVER"].map(nowhere));
+        variables.push(("OLLAMA_HOST".into(), nowhere("").1));
         let world = Self { outside, home, project, model, variables, _folder: folder };
         world.configure("");
         files.iter().for_each(|(path, content)| world.put(path, content));

@@ -1,7 +1,7 @@
 //! The Agent Client Protocol, version 1: opencode, gemini and any agent from the configuration.
 
 use super::dialect::{Dialect, Incoming, Loose, Out, Passage, Rpc, Signal, Start, difference, refuse, respond};
-use crate::protocol::{ContextUse, Deed, Money, Petition, Ruling, Standing, Usage};
+use crate::protocol::{ContextUse, Deed, Money, Petition, Ruling, Standing, USER_SAID, Usage};
 use serde_json::{Value, json};
 use std::collections::HashMap;
 
@@ -30,7 +30,6 @@ pub struct Acp {
     /// The reasons for refusals, for which the protocol has no room. It hears them if it stops at one.
     refusals: Vec<String>,
     nudges: usize,
-    has_replied: bool,
     total: Usage,
     /// Counts the passages of an agent that does not name them.
     passage: (Passage, u64),
@@ -50,7 +49,7 @@ impl Acp {
             asked,
             refusals,
             nudges: 0,
-            has_replied: false,
+
             total,
             passage,
         }
@@ -111,7 +110,7 @@ impl Acp {
     }
 
     fn prompt(&mut self, text: &str, out: &mut Out) {
-        (self.prompts, self.has_replied) = (self.prompts + 1, self.has_replied || text.starts_with('/'));
+        self.prompts += 1;
         let params = json!({"sessionId": self.session, "prompt": [{"type": "text", "text": text}]});
         self.rpc.request(Purpose::Prompt(self.prompts), "session/prompt", params, out);
     }
@@ -138,12 +137,11 @@ impl Acp {
                 return self.prompt(&format!("{refusals}\nGo on without it, or say why you cannot."), out);
             }
             Ok("end_turn") if !refusals.is_empty() => out.fail(format!("it stopped at a refusal. {refusals}")),
-            Ok("end_turn") if self.has_replied => out.signal(Signal::Ended(Ok(()))),
-            Ok("end_turn") => out.fail("it ended its turn without a reply"),
+            Ok("end_turn") => out.signal(Signal::Ended(Ok(()))),
             Ok(why) => out.fail(format!("its turn was cut short: {}", why.replace('_', " "))),
             Err(why) => out.fail(why),
         }
-        (self.nudges, self.has_replied) = (0, false);
+        self.nudges = 0;
         self.calls.clear();
     }
 
@@ -175,11 +173,7 @@ impl Acp {
             "agent_message_chunk" | "agent_thought_chunk" => {
                 let passage = if kind == "agent_message_chunk" { Passage::Text } else { Passage::Thought };
                 self.passage = (passage, self.passage.1 + u64::from(self.passage.0 != passage));
-                if passage == Passage::Text && self.is_ready {
-                    self.has_replied = true;
-                    // It has gone on by itself. Only the user's own words must still reach it.
-                    self.refusals.retain(|why| why.contains(crate::protocol::USER_SAID));
-                }
+                self.on_going_on(passage == Passage::Text, out);
                 let key = format!("{} {}", update["messageId"].text(), self.passage.1);
                 // Each of gemini's thoughts comes under a heading, which may be empty.
                 match passage == Passage::Thought && text.starts_with("**") && text.contains("**\n") {
@@ -187,9 +181,22 @@ impl Acp {
                     false => out.more(passage, &key, text),
                 }
             }
-            "tool_call" | "tool_call_update" => drop(self.call(update, out)),
+            "tool_call" | "tool_call_update" => {
+                (kind == "tool_call").then(|| self.on_going_on(false, out));
+                self.call(update, out);
+            }
             "plan" => out.plan(&update["entries"], "content"),
             _ => {}
+        }
+    }
+
+    /// It has gone on after a refusal. Only the user's own words must still reach it, and before it does more.
+    fn on_going_on(&mut self, has_spoken: bool, out: &mut Out) {
+        let is_users = |why: &String| why.contains(USER_SAID);
+        has_spoken.then(|| self.refusals.retain(is_users));
+        if self.start.steers && self.asked.is_empty() && self.refusals.iter().any(is_users) {
+            let reasons = std::mem::take(&mut self.refusals).join("\n");
+            self.prompt(&reasons, out);
         }
     }
 
@@ -200,7 +207,7 @@ impl Acp {
         for (name, value) in update.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
             call[name] = value.clone();
         }
-        (self.passage.1, self.has_replied) = (self.passage.1 + 1, self.has_replied || self.is_ready);
+        self.passage.1 += 1;
         let (name, key) = match call["kind"].text() {
             "execute" => ("bash", "command"),
             "" | "other" => ("tool", "name"),

@@ -1,7 +1,7 @@
 //! What an external agent is told besides the user's words, and what Muster learns from its conversation.
 
 use super::dialect::Signal;
-use crate::protocol::{Entry, Item, text};
+use crate::protocol::{Entry, Item, is_slash_command, text};
 
 const ISOLATED: &str = "You work in a private copy of the project, and the user gets your change when they accept it in Muster. \
                         Git here has no remote: if asked to commit or push, tell them to use Muster's /commit or /push.";
@@ -15,7 +15,7 @@ pub fn opening(history: &[Item], is_sub_agent: bool, is_in_place: bool) -> Vec<S
         Entry::Note { text } => Some(format!("Muster: {}", text::abridge(text, 1000))),
         Entry::Text { text } => Some(format!("Agent: {}", text::abridge(text, 2000))),
         Entry::Call(call) => Some(format!("Agent's call: {} {}", call.name, text::headline(&call.subject(), 120))),
-        Entry::Notice { .. } | Entry::Thinking { .. } => None,
+        Entry::Notice { .. } | Entry::Thinking { .. } | Entry::Image(_) => None,
     };
     let record = Vec::from_iter(history.iter().filter_map(line)).join("\n");
     let brief = (!record.is_empty()).then(|| {
@@ -26,24 +26,17 @@ pub fn opening(history: &[Item], is_sub_agent: bool, is_in_place: bool) -> Vec<S
     setting.map(String::from).into_iter().chain(brief).collect()
 }
 
-/// A slash command must stand alone, so notes wait in `held` for the next message.
-pub fn prompt(items: Vec<Item>, held: &mut Vec<String>) -> Option<String> {
-    let (mut messages, has_items) = (Vec::new(), !items.is_empty());
-    for item in items {
-        match item.entry {
-            Entry::User { text } => messages.push(text),
-            Entry::Note { text } => held.push(text),
-            _ => {}
-        }
-    }
-    let is_command = messages
-        .first()
-        .and_then(|first| first.split_whitespace().next()?.strip_prefix('/'))
-        .is_some_and(|name| !name.contains('/'));
-    if !is_command && has_items {
-        messages.splice(0..0, held.drain(..).map(|note| format!("<muster>\n{note}\n</muster>")));
-    }
-    has_items.then(|| messages.join("\n\n"))
+/// `opening` goes before all but a slash command.
+pub fn prompt(items: Vec<Item>, opening: Vec<String>) -> Option<String> {
+    let note = |text| format!("<muster>\n{text}\n</muster>");
+    let part = |item: Item| match item.entry {
+        Entry::User { text } => Some(text),
+        Entry::Note { text } => Some(note(text)),
+        _ => None,
+    };
+    let parts = Vec::from_iter(items.into_iter().filter_map(part));
+    let is_command = is_slash_command(parts.first()?);
+    Some(Vec::from_iter(opening.into_iter().filter(|_| !is_command).map(note).chain(parts)).join("\n\n"))
 }
 
 /// The part of a recalled conversation that the transcript lacks: from the first message that did not come through Muster.
@@ -59,7 +52,10 @@ pub fn unseen(mut recalled: Vec<Signal>, history: &[Item]) -> Vec<Signal> {
     // Each of the transcript's messages vouches for one, so the same words typed again count as new.
     let mut is_known = |text: &str| {
         let own = text.rsplit("</muster>").next().unwrap_or(text).trim();
-        let found = known.iter().position(|message| *message == own).map(|index| known.remove(index));
+        let found = known
+            .iter()
+            .position(|message| *message == own || own.ends_with(&format!("\n\n{message}")))
+            .map(|index| known.remove(index));
         found.is_some() || text.contains("</muster>") || text.starts_with(crate::protocol::DENIED)
     };
     let last_known = said.iter().enumerate().filter(|(_, (_, text))| is_known(text)).last().map(|(place, _)| place);

@@ -53,6 +53,10 @@ impl Claude {
         match start.level {
             Level::Files => settings["sandbox"] = json!({"enabled": false}),
             Level::None => settings["permissions"]["defaultMode"] = "default".into(),
+            // As root, bubblewrap covers parts of /proc, and no sandbox inside it can then mount one of its own.
+            Level::Full if rustix::process::geteuid().is_root() => {
+                settings["sandbox"] = json!({"enableWeakerNestedSandbox": true})
+            }
             Level::Full => {}
         }
         vec!["--settings".into(), settings.to_string()]
@@ -131,7 +135,10 @@ impl Claude {
             }
             "api_retry" => {
                 let status = message["error_status"].as_u64().map(|status| format!(" ({status})")).unwrap_or_default();
-                let reason = format!("{}{status}", message["error"].text().replace('_', " "));
+                let reason = format!(
+                    "{}{status}",
+                    message["error"].text().replace("unknown", "the request failed").replace('_', " ")
+                );
                 if message["error_status"] == 401 && message["attempt"].count() >= REFUSALS_BORNE {
                     return out.fail(reason);
                 }
@@ -189,7 +196,7 @@ impl Dialect for Claude {
     }
 
     fn say(&mut self, text: &str, out: &mut Out) {
-        self.unheard += usize::from(!text.starts_with('/'));
+        self.unheard += usize::from(!crate::protocol::is_slash_command(text));
         out.send(json!({"type": "user", "message": {"role": "user", "content": text}}));
     }
 

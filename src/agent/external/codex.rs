@@ -22,6 +22,8 @@ pub struct Codex {
     turn: Turn,
     /// Messages that wait for the turn's id, or for the next turn.
     held: Vec<String>,
+    /// Those that were held when it was interrupted.
+    dropped: Vec<String>,
     skills: Vec<Value>,
     /// By item. An approval request does not repeat a change's diff.
     changes: HashMap<String, Value>,
@@ -40,7 +42,17 @@ impl Codex {
     pub fn new(start: Start) -> (Self, Vec<String>) {
         let (thread, held, skills, changes, outputs) = Default::default();
         (
-            Self { start, rpc: Rpc::new(), thread, turn: Turn::None, held, skills, changes, outputs },
+            Self {
+                start,
+                rpc: Rpc::new(),
+                thread,
+                turn: Turn::None,
+                held,
+                dropped: Vec::new(),
+                skills,
+                changes,
+                outputs,
+            },
             vec!["app-server".into()],
         )
     }
@@ -289,7 +301,7 @@ impl Dialect for Codex {
     }
 
     fn interrupt(&mut self, out: &mut Out) {
-        self.held.clear();
+        self.dropped.append(&mut self.held);
         match &self.turn {
             Turn::Running(turn) => self.rpc.request(
                 Purpose::Interrupt,
@@ -299,6 +311,10 @@ impl Dialect for Codex {
             ),
             _ => out.signal(Signal::Ended(Ok(()))),
         }
+    }
+
+    fn unheard(&self) -> &[String] {
+        &self.dropped
     }
 
     fn hear(&mut self, message: Value, out: &mut Out) {

@@ -1,4 +1,4 @@
-//! What every external protocol is translated into. A dialect does no I/O: messages go in, and signals and messages come out.
+//! What every external protocol is translated into. Messages go in, and signals and messages come out.
 
 use crate::protocol::{
     ContextUse, Conversation, Error, Level, Outcome, Petition, Result, Ruling, SlashCommand, Todo, Tone, Usage, text,
@@ -22,6 +22,11 @@ pub trait Dialect: Send {
     /// `request` is that of the signal.
     fn rule(&mut self, request: Value, ruling: Ruling, out: &mut Out);
 
+    /// The messages that are known not to have reached its model.
+    fn unheard(&self) -> &[String] {
+        &[]
+    }
+
     /// One answer for each question, absent where the user gave none.
     fn answer(&mut self, _request: Value, _answers: Vec<Option<String>>, _out: &mut Out) {}
 }
@@ -41,6 +46,8 @@ pub struct Start {
     pub recalls: bool,
     pub model: Option<String>,
     pub tools: Option<Vec<String>>,
+    /// A second prompt during a turn is safe.
+    pub steers: bool,
     /// Its token counts leave out calls, and are not used.
     pub undercounts: bool,
     pub level: Level,
@@ -169,7 +176,7 @@ impl Out {
     pub fn result(&mut self, id: &str, text: impl Into<String>, summary: &str, failed: bool) {
         self.signal(Signal::Result {
             id: id.into(),
-            outcome: Outcome { text: text.into(), summary: summary.into(), failed },
+            outcome: Outcome { text: text.into(), summary: summary.into(), failed, image: None },
         });
     }
 
@@ -178,11 +185,14 @@ impl Out {
     }
 
     pub fn commands(&mut self, commands: &Value) {
-        let command = |it: &Value| SlashCommand {
-            name: it["name"].text().into(),
-            about: text::headline(it["description"].text(), 60),
+        let named = |command: &Value| {
+            let (names, about) = (
+                [&command["name"]].into_iter().chain(command["aliases"].list()),
+                text::headline(command["description"].text(), 60),
+            );
+            Vec::from_iter(names.map(|name| SlashCommand { name: name.text().into(), about: about.clone() }))
         };
-        self.signal(Signal::Commands(commands.list().iter().take(200).map(command).collect()));
+        self.signal(Signal::Commands(commands.list().iter().flat_map(named).take(200).collect()));
     }
 
     /// `text` names the field that holds a step's words.
@@ -264,9 +274,14 @@ impl<T> Rpc<T> {
             _ => message["id"].as_u64().and_then(|id| self.waiting.remove(&id)).map_or(Incoming::Stray, |purpose| {
                 let error = &message["error"];
                 let details = [&error["message"], &error["data"]["details"]].map(Loose::text).join(" ");
+                let details = if details.trim() == "Internal error" { "an internal error".into() } else { details };
                 Incoming::Reply(
                     purpose,
-                    if error.is_null() { Ok(message["result"].take()) } else { Err(details.trim().into()) },
+                    if error.is_null() {
+                        Ok(message["result"].take())
+                    } else {
+                        Err(details.trim_start_matches("Internal error").trim_start_matches(':').trim().into())
+                    },
                 )
             }),
         }

@@ -56,8 +56,6 @@ struct Stay {
     session: Session,
     /// What it was started with: another agent, model or set of tools needs another process.
     terms: (Profile, Option<String>, Option<Vec<String>>),
-    /// Notes that it has yet to be given.
-    held: Vec<String>,
     is_in_turn: bool,
 }
 
@@ -78,6 +76,9 @@ impl Profile {
                 "Choose muster, claude-code or pi.",
             );
         }
+        if options.effort.is_some() {
+            return refuse(format!("--effort does not reach {name}"), "Set it in the agent's own settings.");
+        }
         if options.ceiling.is_some() {
             return refuse(
                 format!("{name} makes its own calls, so --max-usd cannot bind it"),
@@ -88,7 +89,9 @@ impl Profile {
     }
 
     pub fn asks_before_commands(&self) -> bool {
-        self.maker.channel != Channel::Pi
+        let maker = &self.maker;
+        matches!(maker.channel, Channel::Claude | Channel::Codex)
+            || maker.asking.len() + maker.asking_arguments.len() > 0
     }
 }
 
@@ -102,26 +105,38 @@ impl External {
             None => slot.insert(self.move_in(bench).await?),
         };
         let scribe = Scribe::new(&bench.task, &self.profile.name, bench.workspace.plan().await?.root().into());
-        turn::run(stay, scribe, bench, self.profile.maker.steers || self.profile.maker.channel != Channel::Acp).await
+        let opening = match bench.task.conversation().await?.is_some_and(|it| it.is_briefed) {
+            true => Vec::new(),
+            false => {
+                let is_in_place = matches!(bench.workspace.role, Role::InPlace(_));
+                brief::opening(&bench.task.history().await?, self.rank == Rank::Sub, is_in_place)
+            }
+        };
+        let steers = self.profile.maker.steers || self.profile.maker.channel != Channel::Acp;
+        turn::run(stay, scribe, bench, opening, steers).await
     }
 
-    /// Resumes the agent's conversation, or else begins one with a brief.
+    /// Resumes the agent's conversation, or else begins one.
     async fn move_in(&self, bench: &Bench) -> Result<Stay> {
         let (task, name) = (&bench.task, &self.profile.name);
         self.check_trust(bench).await?;
         let conversation = task.conversation().await?;
         let mut lost = None;
-        if conversation.is_some() {
-            match self.open(bench, self.start(bench, conversation).await?).await {
-                Ok((session, _)) => return Ok(self.stay(session, Vec::new())),
-                Err(error) => lost = Some(error),
+        // Giving a conversation up cannot be undone, and the fault may pass.
+        for conversation in conversation.iter().chain(&conversation) {
+            match self.open(bench, self.start(bench, Some(conversation.clone())).await?).await {
+                Ok((session, _)) => return Ok(self.stay(session)),
+                Err(error) => lost = Some((&conversation.id, error)),
             }
         }
-        let (start, history) = (self.start(bench, None).await?, task.history().await?);
+        let start = self.start(bench, None).await?;
         let is_unboxed = start.level == Level::Files && self.profile.maker.has_sandbox;
         let (session, _) = self.open(bench, start).await?;
-        let lost = lost.map(|error| {
-            format!("{name} could not resume its conversation, and gets a brief instead: {}", error.message)
+        let lost = lost.map(|(id, error)| {
+            format!(
+                "{name} could not resume its conversation {id}, and gets a brief instead: {}",
+                crate::protocol::text::headline(&error.message, 100)
+            )
         });
         let unboxed = is_unboxed.then(|| {
             format!("At the `files` sandbox level {name}'s own sandbox cannot start, so it is off. Muster's holds.")
@@ -129,8 +144,7 @@ impl External {
         for warning in lost.into_iter().chain(unboxed) {
             task.emit(Entry::notice(Tone::Warning, warning), None).await?;
         }
-        let is_in_place = matches!(bench.workspace.role, Role::InPlace(_));
-        Ok(self.stay(session, brief::opening(&history, self.rank == Rank::Sub, is_in_place)))
+        Ok(self.stay(session))
     }
 
     /// Over their channels, agents skip the question whether to trust a folder. Settings in it would then run with their key.
@@ -194,6 +208,7 @@ impl External {
             recalls: false,
             model: self.options.model.as_ref().map(bare),
             tools: self.options.tools.clone(),
+            steers: maker.steers,
             undercounts: maker.undercounts,
             level: plan.level,
             standing: self.standing.clone(),
@@ -204,8 +219,8 @@ impl External {
         (self.profile.clone(), self.options.model.clone(), self.options.tools.clone())
     }
 
-    fn stay(&self, session: Session, held: Vec<String>) -> Stay {
-        Stay { session, terms: self.terms(), held, is_in_turn: false }
+    fn stay(&self, session: Session) -> Stay {
+        Stay { session, terms: self.terms(), is_in_turn: false }
     }
 
     pub fn has_client(&self) -> bool {
@@ -232,7 +247,7 @@ impl External {
         let start = Start { recalls: true, ..self.start(bench, task.conversation().await?).await? };
         let mut scribe = Scribe::new(task, &self.profile.name, start.root.clone());
         let (session, recalled) = self.open(bench, start).await.map_err(|error| self.explain(error))?;
-        *slot = Some(self.stay(session, Vec::new()));
+        *slot = Some(self.stay(session));
         for signal in brief::unseen(recalled, &task.history().await?) {
             scribe.write(signal).await?;
         }
@@ -289,6 +304,7 @@ impl Guest {
                 }
             };
             tokio::time::timeout(WINDING_UP, wind_up).await.ok();
+            session.dialect.unheard().iter().for_each(|text| bench.task.report(Progress::Unheard(text.clone())));
         }
         bench.workspace.end_guest().await;
     }

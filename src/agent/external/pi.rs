@@ -13,6 +13,9 @@ pub struct Pi {
     is_running: bool,
     /// Prompts that it has yet to take or refuse.
     unanswered: usize,
+    /// Steering that waits for its next step. An abort drops it.
+    queued: Vec<String>,
+    is_aborting: bool,
     replies: u64,
     /// That of the latest reply. The process exits with 0 whatever it was.
     outcome: Result<()>,
@@ -35,7 +38,17 @@ impl Pi {
         }
         let total = start.counted();
         Ok((
-            Self { start, window: None, is_running: false, unanswered: 0, replies: 0, outcome: Ok(()), total },
+            Self {
+                start,
+                window: None,
+                is_running: false,
+                unanswered: 0,
+                queued: Vec::new(),
+                is_aborting: false,
+                replies: 0,
+                outcome: Ok(()),
+                total,
+            },
             arguments,
         ))
     }
@@ -121,7 +134,12 @@ impl Dialect for Pi {
     }
 
     fn interrupt(&mut self, out: &mut Out) {
+        self.is_aborting = true;
         out.send(json!({"type": "abort"}));
+    }
+
+    fn unheard(&self) -> &[String] {
+        &self.queued
     }
 
     fn hear(&mut self, message: Value, out: &mut Out) {
@@ -138,6 +156,12 @@ impl Dialect for Pi {
                 out.more(Passage::Thought, &key(), event["delta"].text())
             }
             "message_end" if message["message"]["role"] == "assistant" => self.end_reply(&message["message"], out),
+            "queue_update" if !self.is_aborting => {
+                self.queued = message["steering"].list().iter().map(Loose::prose).collect()
+            }
+            "message_end" if message["message"]["role"] == "user" => {
+                self.queued.retain(|text| *text != message["message"]["content"].prose())
+            }
             "tool_execution_start" => out.call(call, message["toolName"].text(), message["args"].clone()),
             "tool_execution_update" => {
                 out.signal(Signal::Output { id: call.into(), text: message["partialResult"]["content"].prose() })

@@ -2,7 +2,7 @@
 
 use crate::config::{AgentTable, Settings};
 use crate::process::{Belongings, Plan};
-use crate::protocol::{Error, Result};
+use crate::protocol::{Error, Result, text};
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -90,6 +90,7 @@ struct Folder {
     copies: Vec<String>,
     settings: Vec<String>,
     history: Vec<String>,
+    history_by_folder: Option<String>,
     caches: Vec<String>,
     logins: Vec<String>,
     locations: BTreeMap<String, String>,
@@ -116,6 +117,19 @@ impl Profile {
     pub fn names(settings: &Settings) -> impl Iterator<Item = &str> {
         let configured = settings.agents.keys().filter(|name| known(name).is_none());
         MAKERS.keys().chain(configured).map(String::as_str)
+    }
+
+    /// The `[agents]` tables that can have no effect.
+    pub fn faults(settings: &Settings) -> impl Iterator<Item = String> {
+        settings.agents.iter().filter_map(|(name, table)| match &**name {
+            "muster" | "shell" => Some(format!("Ignored: [agents.{name}], since that name is Muster's own.")),
+            _ if known(name).is_some() || !table.command.is_empty() => None,
+            _ => {
+                let meant =
+                    text::nearest(name, MAKERS.keys().map(String::as_str)).map(|name| format!(" Did you mean {name}?"));
+                Some(format!("[agents.{name}] has no command.{}", meant.unwrap_or_default()))
+            }
+        })
     }
 
     pub fn named(name: &str, settings: &Settings) -> Option<Self> {
@@ -191,7 +205,7 @@ impl Profile {
         })
     }
 
-    pub(super) fn belongings(&self, plan: &Plan, command: &[String]) -> Belongings {
+    pub(super) fn belongings(&self, plan: &Plan, command: &[String], workdir: &Path) -> Belongings {
         let (home, maker) = (&plan.layout.user_home, &self.maker);
         let mut all =
             Belongings { read: self.table.read.clone(), write: self.table.write.clone(), ..Belongings::default() };
@@ -200,8 +214,19 @@ impl Profile {
         for folder in &maker.folders {
             let place = folder.place(home);
             let paths = |names: &[String]| Vec::from_iter(names.iter().map(|name| place.join(name)));
-            let (mut settings, history, logins) =
+            let (mut settings, mut history, logins) =
                 (paths(&folder.settings), paths(&folder.history), paths(&folder.logins));
+            if let Some(all) = folder.history_by_folder.as_ref().map(|name| place.join(name)) {
+                let name = |path: &Path| -> String {
+                    let plain =
+                        |unit| u8::try_from(unit).ok().filter(u8::is_ascii_alphanumeric).map_or('-', char::from);
+                    path.to_string_lossy().encode_utf16().map(plain).collect()
+                };
+                let mut own = vec![all.join(name(plan.root())), all.join(name(workdir))];
+                own.dedup();
+                // A long name is shortened in a way of its own. Without mounts, the path may differ at the next start.
+                history.extend(if plan.is_mounted() && name(workdir).len() <= 200 { own } else { vec![all] });
+            }
             let listed = [&settings[..], &history, &logins, &paths(&folder.copies), &paths(&folder.caches)].concat();
             for path in entries(&place).filter(|path| folder.copies_rest && !listed.contains(path)) {
                 let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -219,9 +244,7 @@ impl Profile {
             // Dotfile managers fill these folders with links.
             let links = settings.iter().flat_map(|path| entries(path)).filter(|path| path.is_symlink());
             all.read.extend(links.filter_map(|link| link.canonicalize().ok()).filter(|real| !home.starts_with(real)));
-            let can_be_kept =
-                |cache: &PathBuf| plan.is_mounted() || !history.iter().any(|above| cache.starts_with(above));
-            all.caches.extend(paths(&folder.caches).into_iter().filter(can_be_kept));
+            all.caches.extend(paths(&folder.caches));
             all.locations.extend(folder.variable.clone().zip(folder.moved_to()));
             all.locations.extend(folder.locations.iter().map(|(name, path)| (name.clone(), place.join(path))));
             all.settings.extend(settings);
@@ -230,7 +253,9 @@ impl Profile {
             all.folders.push(place);
         }
         if plan.layout.files == plan.layout.checkout {
-            all.settings.extend(maker.armed.iter().map(|path| plan.layout.checkout.join(path)));
+            let real = maker.armed.iter().filter_map(|path| plan.layout.checkout.join(path).canonicalize().ok());
+            all.settings
+                .extend(real.filter(|path| path.starts_with(&plan.layout.checkout) && *path != plan.layout.checkout));
         }
         let files = command.iter().map(Path::new).filter(|path| path.is_absolute() && path.is_file());
         all.read.extend(

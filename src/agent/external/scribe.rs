@@ -1,7 +1,9 @@
 //! Writes an external agent's signals into the transcript.
 
 use super::dialect::{Passage, Signal};
-use crate::protocol::{Call, CallState, Entry, Item, Outcome, Progress, Result, Source, TaskHandle, now_ms, text};
+use crate::protocol::{
+    Call, CallState, Entry, Item, NO_RESULT, Outcome, Progress, Result, Source, TaskHandle, now_ms, text,
+};
 use serde_json::Value;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -81,9 +83,18 @@ impl<'a> Scribe<'a> {
     /// For a turn that has ended well. A call without a result may be running on.
     pub async fn finish(&mut self) -> Result<()> {
         for id in Vec::from_iter(self.calls.keys().cloned()) {
-            self.end_call(id, Outcome::failed("no result", "The turn ended before this call reported.")).await?;
+            self.end_call(
+                id,
+                Outcome::ok(NO_RESULT, "The turn ended before this call reported. It may be running still."),
+            )
+            .await?;
         }
         self.close().await
+    }
+
+    /// The workspace has the checkout's path, which would mislead.
+    pub fn name_workspace(&self, label: &str) -> String {
+        label.strip_suffix(&*self.root.to_string_lossy()).map_or(label.into(), |lead| format!("{lead}its workspace"))
     }
 
     /// The text's paths, from the workspace's top.

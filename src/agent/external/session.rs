@@ -90,7 +90,16 @@ pub async fn run_client(profile: &Profile, start: &Start, workspace: &Workspace,
         _ => {}
     }
     let (sandbox, job) = prepare(profile, start, workspace, arguments, (Wiring::Terminal, terminal)).await?;
-    let exit = sandbox.run(job, |_| {}).await;
+    let logins = async {
+        loop {
+            tokio::time::sleep(super::turn::TICK).await;
+            workspace.align_logins().await;
+        }
+    };
+    let exit = tokio::select! {
+        exit = sandbox.run(job, |_| {}) => exit,
+        never = logins => never,
+    };
     workspace.end_guest().await;
     exit
 }
@@ -103,8 +112,8 @@ async fn prepare(
     (wiring, stream): (Wiring, OwnedFd),
 ) -> Result<(Arc<Sandbox>, Job)> {
     let (plan, maker, mut command) = (workspace.plan().await?, &profile.maker, profile.command()?);
-    let (same, program) = (profile.clone(), command.clone());
-    let mut belongings = blocking(move || Ok(same.belongings(&plan, &program))).await?;
+    let (same, program, workdir) = (profile.clone(), command.clone(), start.folder.clone());
+    let mut belongings = blocking(move || Ok(same.belongings(&plan, &program, &workdir))).await?;
     command.extend(arguments);
     let variables = match start.level {
         Level::Full => None,

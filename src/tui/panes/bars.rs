@@ -45,7 +45,11 @@ impl App {
         });
         // A price list gives the cost, so it is marked as an estimate.
         let cost = task.and_then(|task| task.usage?.cost).map(|cost| format!("~{cost}"));
-        let right = [model, agents_model, context, cost].into_iter().flatten().collect::<Vec<_>>().join("   ");
+        let right = [model, agents_model, options.effort.map(|effort| format!("effort {effort}")), context, cost]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join("   ");
         let area = area.inner(Margin::new(1, 0));
         draw_lines(&[spread(left, vec![span(&right, theme.muted)], area.width.into())], area, buffer);
     }

@@ -81,7 +81,7 @@ impl App {
             State::Working => span(&format!("{} {}s", spinner(now), (now - task.turn_ms) / 1000), theme.accent),
             State::Retrying { .. } => span("↻ retry", theme.warning),
             State::Failed(_) => span("✗ error", theme.error),
-            State::Stopped | State::Interrupted => span("■ stopped", theme.muted),
+            State::Stopped | State::Interrupted => span(&format!("■ {}", task.state.name()), theme.muted),
             State::Idle if task.trial.is_some() => span("on trial", theme.warning),
             State::Idle if task.shipped_to().is_some() => span("branch", theme.muted),
             State::Idle if task.has_pending_change() && task.is_merged() => span("merged", theme.muted),

@@ -1,0 +1,65 @@
+//! Models apart from any turn: listing and testing them, and the images that a message names.
+
+use super::Engine;
+use super::commands::new_task;
+use crate::protocol::{Context, Image, Options, Probe, Result, Task, is_image_name};
+use crate::provider::{self, Account, Door};
+use std::io::Read;
+use std::path::Path;
+
+impl Engine {
+    /// Its calls cost money, so they go on record as those of a closed task.
+    pub(super) async fn test_model(&self, folder: &Path, model: Option<String>) -> Result<Probe> {
+        let root = self.locate(folder)?.root;
+        let model = self.rules(&root)?.model(model.as_deref())?;
+        let options = Options { model: Some(model.name.clone()), ..Options::default() };
+        let task =
+            Task { root, options, closed: true, queued: Vec::new(), ..new_task(format!("Test of {}", model.name)) };
+        let task = self.store.create_task(&task)?;
+        Door::open(model, self.store.clone(), Account { task, root: task, ceiling: None }).await?.probe().await
+    }
+
+    pub(super) async fn update_catalogue(&self, folder: &Path) -> Result<usize> {
+        provider::catalogue::update(&self.rules(&self.locate(folder)?.root)?.config.settings).await
+    }
+
+    /// Any other agent gets the message as it is.
+    fn takes_images(&self, root: &Path, options: &Options) -> bool {
+        options
+            .agent
+            .clone()
+            .or_else(|| Some(self.rules(root).ok()?.config.settings.agent))
+            .is_some_and(|agent| agent == "muster")
+    }
+
+    /// Those that the user's own message names: as `@PATH`, or by a whole path, as a terminal writes a file that is dropped on it.
+    pub(super) fn images_in(&self, message: &str, task: &Task) -> Result<Vec<Image>> {
+        if !message
+            .split(|c: char| !c.is_alphanumeric() && c != '.')
+            .any(|word| is_image_name(word.trim_end_matches('.')))
+            || !self.takes_images(&task.root, &task.options)
+        {
+            return Ok(Vec::new());
+        }
+        let mention = regex::Regex::new(r#"(?:^|\s)(?:@?'([^'\n]+)'|@?"([^"\n]+)"|([@/](?:\\.|\S)*[^\s,.;:!?)]))"#)?;
+        let (mut images, folder) = (Vec::new(), task.root.join(&task.subdir));
+        for found in mention.captures_iter(message) {
+            let (whole, [written]) = found.extract();
+            let name = written.trim_start_matches('@').replace("\\ ", " ");
+            let path = Path::new(&name)
+                .strip_prefix("~")
+                .map_or_else(|_| folder.join(&name), |rest| self.setup.paths.home.join(rest));
+            if is_image_name(&name) && (whole.trim_start().starts_with('@') || name.starts_with('/')) && path.is_file()
+            {
+                let mut bytes = Vec::new();
+                let read = std::fs::File::open(path).and_then(|file| file.take(8 << 20).read_to_end(&mut bytes));
+                images.push(
+                    read.map_err(Into::into)
+                        .and_then(|_| self.store.add_image(&name, &bytes))
+                        .context(|| format!("cannot attach {name}"))?,
+                );
+            }
+        }
+        Ok(images)
+    }
+}
