@@ -10,6 +10,7 @@ mod checks;
 mod command_line;
 mod delegation;
 mod detach;
+mod embedded;
 mod evidence;
 mod exchanges;
 mod external;

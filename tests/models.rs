@@ -369,3 +369,32 @@ fn the_doctor_names_each_fault_with_its_remedy() {
     world.configure("modle = 1");
     assert_has(world.muster(&["doctor"]).exits(1).stdout, "Did you mean `model`?");
 }
+
+#[test]
+fn a_tier_is_the_chats_own_model_until_it_is_set_and_is_never_substituted() {
+    let world = World::new(&[]);
+    let models_asked =
+        |mark: &str| Vec::from_iter(world.model.requests(mark).iter().map(|it| it.body["model"].clone()));
+    let deep = || vec![call("delegate", json!({"task": "dig", "model": "deep"}))];
+    world.run([deep()], &["--model", "other/chat"]).exits(0);
+    world.configure("tiers.deep = 'other/thinker'");
+    world.run([deep()], &[]).exits(0);
+    assert_eq!(models_asked("dig"), ["chat", "thinker"]);
+
+    let mut terminal = world.open(&["--model", "other/chat", "name me"]);
+    terminal.sees("Done.");
+    world.model.script("name me", [vec![text("\"A fine name\"")]]);
+    terminal.say("/title");
+    world.await_task(5, "\"title\":\"A fine name\"");
+    assert_eq!(models_asked("name me"), ["chat", "chat"]);
+
+    world.configure("tiers.standard = 'other/small'\nroles.titles = 'standard'");
+    world.model.script("model small", [vec![text("Made unasked")]]);
+    terminal.say("/new second");
+    terminal.sees("Made unasked");
+    world.configure("tiers.quick = 'local/gone'");
+    terminal.say("/new third");
+    terminal.sees("No title was made");
+    terminal.rests();
+    assert_eq!(models_asked("third"), ["chat"]);
+}

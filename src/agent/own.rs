@@ -78,9 +78,10 @@ impl Own {
     async fn ask(&self, task: &TaskHandle, preamble: &Preamble, history: &[Item]) -> Result<(Stop, Vec<Item>)> {
         let (updates, received) = mpsc::unbounded_channel();
         let (reply, items) = tokio::join!(self.door.call(preamble, history, updates), transcribe(task, received));
-        let usage = reply.as_ref().ok().and_then(|reply| reply.usage);
-        let window = self.door.model.window();
-        task.report(Progress::Replied(usage.map(|usage| ContextUse { used: usage.input + usage.output, window })));
+        let usage = reply.as_ref().ok().and_then(|reply| Some((reply.usage?, reply.window)));
+        task.report(Progress::Replied(
+            usage.map(|(usage, window)| ContextUse { used: usage.input + usage.output, window }),
+        ));
         let reply = reply?;
         if let Some(warning) = reply.warning {
             task.emit(Entry::notice(Tone::Warning, warning), None).await?;
@@ -134,6 +135,7 @@ async fn transcribe(task: &TaskHandle, mut updates: mpsc::UnboundedReceiver<Upda
                 items.drain(..).for_each(|item| task.remove(item.id));
                 task.report(Progress::Retrying { at_ms, reason });
             }
+            Update::Pace(pace) => task.report(Progress::Pace(pace)),
             Update::Retried => task.report(Progress::Working),
         }
     }

@@ -52,7 +52,7 @@ enum Command {
     Project(Reporting<project::Arguments>),
     /// Free the disk that idle workspaces take
     Clean(Reporting<clean::Arguments>),
-    /// List models, test one, or fetch their prices
+    /// List, download, test or remove models
     Models(Reporting<models::Arguments>),
     /// Keep, remove or find providers' keys
     Auth(Reporting<auth::Arguments>),
@@ -125,6 +125,10 @@ pub fn main() -> ExitCode {
     }));
     if std::env::args_os().nth(1).is_some_and(|argument| argument == crate::process::helper::ARGUMENT) {
         return crate::process::helper::main().map_or_else(|error| print(Err(error), Format::Text), |()| 0).into();
+    }
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == crate::provider::local::worker::ARGUMENT) {
+        crate::provider::local::worker::main();
+        return ExitCode::SUCCESS;
     }
     let parser = Arguments::command();
     if let Some(error) = std::env::args_os().nth(1).and_then(|word| mistaken_command(&parser, word.to_str()?)) {

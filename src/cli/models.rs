@@ -1,7 +1,8 @@
 //! `muster models`
 
 use super::{Printed, say, setup, with_engine};
-use crate::protocol::{ModelChoice, Probe, Result, text};
+use crate::protocol::{Client, Event, ModelChoice, Probe, Pull, Result, Start, text};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 
 #[derive(clap::Args)]
@@ -13,8 +14,19 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// List the models of each provider that has its key, or that answers on this machine (the default)
+    /// List the downloaded models, and those of each provider that has its key or answers here (the default)
     List,
+    /// Download a model from Hugging Face, to run here with no account
+    Pull {
+        /// Without it, the models that suit this machine are listed
+        #[arg(value_name = "OWNER/REPO[:QUANT]")]
+        source: Option<String>,
+    },
+    /// Remove a downloaded model, with its saved states
+    Rm {
+        #[arg(value_name = "NAME")]
+        name: String,
+    },
     /// Make two real calls: one for a reply, and one for a tool call
     Test {
         /// By default the one that a new task would use
@@ -31,6 +43,15 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
             let (models, overview) = tokio::join!(client.models(".".into()), client.overview(".".into()));
             Ok(list(&models?, overview?.model.ok().as_deref()))
         }
+        Action::Pull { source: Some(source) } => pull(client, source).await,
+        Action::Pull { source: None } => client.downloads(".".into()).await.map(suggest),
+        Action::Rm { name } => {
+            let freed = client.remove_model(".".into(), name.clone()).await?;
+            Ok(Printed::new(
+                format!("Removed {name}, which freed {}.", text::bytes(freed)),
+                json!({"model": name, "freedBytes": freed}),
+            ))
+        }
         Action::Test { model } => client.test_model(".".into(), model).await.map(test),
         Action::Update => {
             let count = client.update_catalogue(".".into()).await?;
@@ -39,9 +60,43 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
     })
 }
 
+async fn pull(client: &Client, source: String) -> Result<Printed> {
+    let (mut events, mut pulled) = (client.subscribe(Client::NOW), Box::pin(client.pull(".".into(), source)));
+    let style = "{msg:11} {wide_bar} {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left";
+    let bar =
+        ProgressBar::no_length().with_style(ProgressStyle::with_template(style)?).with_finish(ProgressFinish::AndClear);
+    let model = loop {
+        let Pull { source, stage, done, total } = tokio::select! {
+            model = &mut pulled => break model?,
+            Some((_, event)) = events.recv() => if let Event::Pulling { pull } = event { pull } else { continue },
+        };
+        if bar.is_hidden() && bar.message() != format!("{stage:?}") {
+            say(format!("{stage:?} {source} ({} of {})", text::bytes(done), text::bytes(total)));
+        }
+        bar.set_length(total);
+        bar.set_position(done);
+        bar.set_message(format!("{stage:?}"));
+    };
+    let advice = if model.is_embedder { String::new() } else { format!("\nTo use it: muster --model {}", model.name) };
+    let text = format!("{} is ready ({}).{advice}", model.name, model.facts());
+    Ok(Printed::new(text, json!({"model": model.name, "bytes": model.bytes, "embedder": model.is_embedder})))
+}
+
+fn suggest(starts: Vec<Start>) -> Printed {
+    let width = starts.iter().map(|start| start.name.len()).max().unwrap_or(0);
+    let rows = String::from_iter(starts.iter().map(|it| format!("{:width$}  {:>8}  {}\n", it.name, it.note, it.about)));
+    let fields = |start: &Start| json!({"source": start.name, "size": start.note, "about": start.about});
+    Printed::new(
+        format!("{rows}To get one of these, or any other: muster models pull OWNER/REPO"),
+        starts.iter().map(fields).collect(),
+    )
+}
+
 fn list(models: &[ModelChoice], default: Option<&str>) -> Printed {
     if models.is_empty() {
-        say("No provider has a key, and no local server answers. See `muster auth status`.");
+        say(
+            "No model is here, no provider has a key, and no local server answers. See `muster models pull` and `muster auth`.",
+        );
     }
     let width = models.iter().map(|model| model.name.len()).max().unwrap_or(0);
     let is_default = |model: &ModelChoice| default == Some(&*model.name);
@@ -50,7 +105,7 @@ fn list(models: &[ModelChoice], default: Option<&str>) -> Printed {
     };
     let fields = |model: &ModelChoice| {
         let (input, output) = model.usd_per_million.unzip();
-        json!({"model": model.name, "default": is_default(model), "context": model.context, "inputUsdPerMillion": input, "outputUsdPerMillion": output})
+        json!({"model": model.name, "default": is_default(model), "context": model.context, "inputUsdPerMillion": input, "outputUsdPerMillion": output, "bytes": model.bytes, "embedder": model.is_embedder})
     };
     Printed::new(models.iter().map(row).collect::<String>(), models.iter().map(fields).collect())
 }

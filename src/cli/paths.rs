@@ -15,6 +15,7 @@ pub fn run(_: Arguments) -> Result<Printed> {
         ("state", paths.state.clone()),
         ("database", paths.database()),
         ("workspaces", paths.projects()),
+        ("models", paths.models()),
     ];
     let rows = rows.map(|(name, path)| (name, path.display().to_string()));
     let text: String = rows.iter().map(|(name, path)| format!("{name:<11} {path}\n")).collect();

@@ -2,7 +2,7 @@
 
 use super::say;
 use crate::protocol::{
-    CallState, Check, CheckState, Client, Detail, Entry, Event, FileDiff, Item, ItemId, State, Task, TaskId,
+    CallState, Check, CheckState, Client, Detail, Entry, Event, FileDiff, Item, ItemId, Pace, State, Task, TaskId,
     Verification, now_ms, text,
 };
 use std::collections::{BTreeMap, HashMap};
@@ -84,6 +84,18 @@ impl Progress {
                 self.say(task.id, &format!("the agent has been quiet for {} s", (now_ms() - since_ms) / 1000))
             }
             state if self.roots != [task.id] && before.state.is_live() && !state.is_live() => self.release(task.id),
+            _ => {}
+        }
+        match (before.pace, task.pace) {
+            (None, Some(Pace::Loading { .. })) => self.say(task.id, "loading the model"),
+            (was, Some(now @ Pace::Reading { done, prompt, .. }))
+                if prompt - done > 500 && !matches!(was, Some(Pace::Reading { .. })) =>
+            {
+                self.say(task.id, &now.to_string())
+            }
+            (_, Some(pace @ Pace::Writing { .. })) if before.state.is_live() && !task.state.is_live() => {
+                self.say(task.id, &pace.to_string())
+            }
             _ => {}
         }
         for (was, run) in [(before.verification, &task.verification), (before.landing_checks, &task.landing_checks)] {

@@ -61,6 +61,7 @@ impl Config {
         }
         let mut settings: Settings = table.clone().try_into()?;
         (settings.catalogue_file, settings.keys_folder) = (paths.state.join("catalogue.txt"), paths.state.join("keys"));
+        settings.models_folder = paths.models();
         let sandbox = &mut settings.sandbox;
         let of_agents = settings.agents.values_mut().flat_map(|agent| agent.read.iter_mut().chain(&mut agent.write));
         for path in sandbox.read.iter_mut().chain(&mut sandbox.write).chain(&mut sandbox.sockets).chain(of_agents) {

@@ -28,6 +28,10 @@ impl Paths {
         self.state.join("muster.db")
     }
 
+    pub fn models(&self) -> PathBuf {
+        self.state.join("models")
+    }
+
     pub fn locks(&self) -> PathBuf {
         self.state.join("locks")
     }

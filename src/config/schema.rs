@@ -4,7 +4,7 @@ use crate::protocol::{CheckSpec, Effort, Openings, When};
 use serde::de::{Error, MapAccess, Visitor, value::MapAccessDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
 use std::collections::BTreeMap;
-use std::num::NonZeroU64;
+use std::num::{NonZeroU8, NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -18,6 +18,11 @@ pub struct Settings {
     pub catalogue_file: PathBuf,
     #[serde(skip)]
     pub keys_folder: PathBuf,
+    #[serde(skip)]
+    pub models_folder: PathBuf,
+    pub local: LocalTable,
+    pub tiers: BTreeMap<Tier, String>,
+    pub roles: Roles,
     pub agent: String,
     pub theme: String,
     pub keymap: String,
@@ -37,6 +42,14 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The model that a name stands for. A tier that is not set stands for none, and so for the chat's own.
+    pub fn behind_tier<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+        match Tier::deserialize(serde::de::value::StrDeserializer::<serde::de::value::Error>::new(name)) {
+            Ok(tier) => self.tiers.get(&tier).map(String::as_str),
+            Err(_) => Some(name),
+        }
+    }
+
     pub fn checks(&self) -> Option<Vec<CheckSpec>> {
         let spec = |(name, CheckEntry(table)): (&String, &CheckEntry)| {
             let plain = CheckSpec::new(name, &table.command);
@@ -50,6 +63,54 @@ impl Settings {
         };
         Some(self.checks.as_ref()?.iter().map(spec).collect())
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tier {
+    #[default]
+    Quick,
+    Standard,
+    Deep,
+    Intensive,
+}
+
+impl std::fmt::Display for Tier {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// The tier that does each kind of background work.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Roles {
+    pub titles: Tier,
+}
+
+/// For the embedded models. What is absent comes from the hardware and the model.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LocalTable {
+    pub context: Option<NonZeroU32>,
+    pub threads: Option<NonZeroU8>,
+    pub gpu_layers: Option<u32>,
+    pub kv_cache: Option<KvCache>,
+    pub temperature: Option<f32>,
+    pub draft: bool,
+    /// The reply to a user's message begins with a call.
+    pub force_tool: bool,
+    /// In seconds.
+    pub unload_after: u32,
+    pub saved_states_gb: f32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KvCache {
+    F16,
+    Q8_0,
+    Q4_0,
 }
 
 /// How the terminal is told that a task has finished or asks.

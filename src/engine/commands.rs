@@ -4,7 +4,7 @@ use super::{Engine, Live, locked};
 use crate::agent::Kind;
 use crate::protocol::{Command, Error, ErrorKind, Event, Options, Overview, Reply, Result, Task, TaskId, now_ms, text};
 use crate::workspace::{Location, Objects};
-use crate::{process, tools};
+use crate::{process, provider, tools};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -91,6 +91,7 @@ impl Engine {
                 let roots: Vec<_> =
                     locked(&self.tasks).values().filter(|live| live.parent.is_none()).cloned().collect();
                 let released = futures_util::future::join_all(roots.iter().map(|root| self.release(root))).await;
+                provider::local::unload_all().await;
                 if let Some(task) = roots.iter().map(|root| root.task()).find(|task| task.change.is_some()) {
                     self.tidy_if_due(&task.root).await;
                 }
@@ -98,16 +99,27 @@ impl Engine {
             }
 
             Command::Overview { folder } => Reply::Overview(self.overview(&folder)?),
-            Command::Agents { folder } => {
-                Reply::Agents(Kind::installed(&self.rules(&self.locate(&folder)?.root)?.config.settings))
+            Command::Agents { folder } => Reply::Agents(Kind::installed(&self.settings(&folder)?)),
+            Command::Models { folder } => Reply::Models(provider::list(&self.settings(&folder)?).await),
+            Command::Starts { folder } => {
+                let settings = self.settings(&folder)?;
+                Reply::Starts(provider::starts(&settings, Kind::installed(&settings)).await)
             }
-            Command::Models { folder } => {
-                Reply::Models(crate::provider::list(&self.rules(&self.locate(&folder)?.root)?.config.settings).await)
+            Command::Downloads { folder } => Reply::Downloads(provider::downloads(&self.settings(&folder)?)),
+            Command::Pull { folder, source } => Reply::Pull(self.pull(&folder, &source).await?),
+            Command::StopPull {} => {
+                self.pulls_stopped.notify_waiters();
+                Reply::StopPull(())
             }
+            Command::RemoveModel { folder, name } => {
+                Reply::RemoveModel(provider::local::library::remove(&self.settings(&folder)?, &name)?)
+            }
+            Command::Adopt { kind, name } => Reply::Adopt(self.adopt_start(kind, &name)?),
+            Command::Retitle { task, title } => Reply::Retitle(self.own(task).await?.retitle(title).await?),
             Command::TestModel { folder, model } => Reply::TestModel(self.test_model(&folder, model).await?),
             Command::UpdateCatalogue { folder } => Reply::UpdateCatalogue(self.update_catalogue(&folder).await?),
             Command::Sandbox { folder } => {
-                let limit = self.rules(&self.locate(&folder)?.root)?.config.settings.sandbox.level;
+                let limit = self.settings(&folder)?.sandbox.level;
                 Reply::Sandbox(process::level(limit).await)
             }
             Command::Tasks { folder, before, limit } => {
@@ -139,6 +151,7 @@ impl Engine {
     fn start(self: &Arc<Self>, folder: &Path, prompt: String, options: Options) -> Result<Task> {
         let live = self.create_root(folder, prompt, options)?;
         live.begin_turn();
+        live.title_in_background();
         Ok(live.task())
     }
 
@@ -176,6 +189,7 @@ impl Engine {
         Ok(Overview {
             branch: project.branch(),
             model,
+            has_chosen: rules.config.settings.model.is_some() || rules.config.settings.agent != "muster",
             warnings: rules.config.warnings,
             has_seen_card: self.setup.paths.card(&root).exists(),
         })

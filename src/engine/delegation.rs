@@ -25,8 +25,8 @@ impl Live {
         let agent = brief.agent.unwrap_or_else(|| "muster".into());
         let parent_model = parent.options.model.clone();
         let inherited = parent_model.clone().filter(|_| agent == "muster");
-        let mut options =
-            Options { agent: Some(agent), model: brief.model.or(inherited), in_place: false, ..parent.options };
+        let named = brief.model.filter(|name| settings.behind_tier(name).is_some());
+        let mut options = Options { agent: Some(agent), model: named.or(inherited), in_place: false, ..parent.options };
         options.effort.take_if(|_| options.model != parent_model);
         let kind = rules.kind(&options)?;
         options.agent = Some(kind.name().into());

@@ -23,6 +23,7 @@ mod review;
 mod rewind;
 mod rivals;
 mod sync;
+mod titles;
 mod turn;
 mod upkeep;
 
@@ -107,6 +108,7 @@ struct Engine {
     /// Sub-agents' checks only inform, so they take turns and leave the machine to those that decide.
     sub_agent_checks: tokio::sync::Mutex<()>,
     has_sought_prices: std::sync::atomic::AtomicBool,
+    pulls_stopped: tokio::sync::Notify,
 }
 
 /// A project's settings, with this process's flags on top.
@@ -151,6 +153,7 @@ impl Engine {
             adoption,
             sub_agent_checks,
             has_sought_prices: false.into(),
+            pulls_stopped: Default::default(),
         });
         engine.recover_orphans().await?;
         Ok(engine)
@@ -171,6 +174,10 @@ impl Engine {
         }
         let policy = Policy::new(&settings.permissions.allow, &settings.permissions.deny)?;
         Ok(Rules { policy: policy.allowing(self.setup.allow.clone()), config })
+    }
+
+    fn settings(&self, folder: &Path) -> Result<crate::config::Settings> {
+        Ok(self.rules(&self.locate(folder)?.root)?.config.settings)
     }
 
     fn owned(&self, id: TaskId) -> Option<Arc<Live>> {

@@ -1,11 +1,15 @@
-//! Models apart from any turn: listing and testing them, and the images that a message names.
+//! Models apart from any turn: getting and testing them, and the images that a message names.
 
-use super::Engine;
 use super::commands::new_task;
-use crate::protocol::{Context, Image, Options, Probe, Result, Task, is_image_name};
+use super::{Engine, locked};
+use crate::protocol::{
+    Context, Error, Event, Image, ModelChoice, Options, Probe, Pull, PullStage, Result, StartKind, Task, is_image_name,
+};
 use crate::provider::{self, Account, Door};
 use std::io::Read;
 use std::path::Path;
+use std::sync::Mutex;
+use std::time::Instant;
 
 impl Engine {
     /// Its calls cost money, so they go on record as those of a closed task.
@@ -20,7 +24,28 @@ impl Engine {
     }
 
     pub(super) async fn update_catalogue(&self, folder: &Path) -> Result<usize> {
-        provider::catalogue::update(&self.rules(&self.locate(folder)?.root)?.config.settings).await
+        provider::catalogue::update(&self.settings(folder)?).await
+    }
+
+    pub(super) async fn pull(&self, folder: &Path, source: &str) -> Result<ModelChoice> {
+        let (settings, told) = (self.settings(folder)?, Mutex::new(None));
+        let report = |pull: Pull| {
+            let mut told = locked(&told);
+            if told
+                .is_none_or(|(stage, at): (PullStage, Instant)| stage != pull.stage || at.elapsed().as_millis() > 100)
+            {
+                *told = Some((pull.stage, Instant::now()));
+                self.bus.publish(Event::Pulling { pull });
+            }
+        };
+        tokio::select! {
+            pulled = provider::local::pull(&settings, source, report) => Ok(pulled?.choice()),
+            () = self.pulls_stopped.notified() => Err(Error::new("the download was stopped").hint("The next goes on from there.")),
+        }
+    }
+
+    pub(super) fn adopt_start(&self, kind: StartKind, name: &str) -> Result<()> {
+        crate::config::set(&self.setup.paths.config, if kind == StartKind::Agent { "agent" } else { "model" }, name)
     }
 
     /// Any other agent gets the message as it is.

@@ -128,6 +128,7 @@ impl Live {
                 }
                 self.count_usage(None)
             }
+            Progress::Pace(pace) => self.update(|task| task.pace = Some(pace)),
             Progress::Plan(plan) => self.update(|task| task.plan = plan),
             Progress::Output(item, output) => {
                 self.journal.set_output(item, output);

@@ -67,7 +67,9 @@ impl Live {
         let (live, busy) = (self.clone(), self.busy(|activity| &mut activity.turns));
         drop(control);
         self.tell_parent(News::Ending);
-        let stored = self.update(|task| (task.state, task.turn_ms, task.closed) = (State::Working, now_ms(), false));
+        let stored = self.update(|task| {
+            (task.state, task.turn_ms, task.closed, task.pace) = (State::Working, now_ms(), false, None)
+        });
         tokio::spawn(async move {
             let outcome = cancel
                 .run_until_cancelled(async {

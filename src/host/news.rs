@@ -110,6 +110,8 @@ fn concerns(event: &Event, project: &Path, tasks: &mut HashSet<TaskId>) -> bool 
             tasks.contains(&approval.task) && !matches!(approval.request, Request::Terminal { .. })
         }
         Event::Settled { .. } => true,
-        Event::Console { .. } | Event::TerminalFree | Event::Attached { .. } | Event::Gap => false,
+        Event::Console { .. } | Event::TerminalFree | Event::Pulling { .. } | Event::Attached { .. } | Event::Gap => {
+            false
+        }
     }
 }

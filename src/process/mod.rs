@@ -33,8 +33,17 @@ pub use sandbox::Sandbox;
 pub use user::{Terminal, as_user, login_variable, set_login};
 pub use wire::{Ending, Exit, Job, Wiring, write_all as write_lines};
 
-use crate::protocol::Level;
+use crate::protocol::{Error, Level, Result};
 use tokio::sync::OnceCell;
+
+/// For a process of the same binary: a sandbox's helper, or a model's worker.
+pub fn own_program() -> Result<std::path::PathBuf> {
+    let replaced = || {
+        Error::new("Muster has been replaced on disk since this process started")
+            .hint("Quit, and start it again. Its tasks are kept.")
+    };
+    Some(std::env::current_exe()?).filter(|program| program.exists()).ok_or_else(replaced)
+}
 
 /// The strongest level that this machine offers, up to `limit`.
 pub async fn level(limit: Level) -> Level {

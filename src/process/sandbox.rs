@@ -44,13 +44,7 @@ impl Sandbox {
     }
 
     async fn launch(plan: &Plan, stdout: OwnedFd, mut on_servers: Option<(Forwarder, OnServers)>) -> Result<Self> {
-        let program = std::env::current_exe()?;
-        if !program.exists() {
-            return Err(Error::new(
-                "Muster has been replaced on disk since this process started, so no sandbox can start",
-            )
-            .hint("Quit, and start it again. Its tasks are kept."));
-        }
+        let program = super::own_program()?;
         let gateway = ports::Gateway::open(plan)?;
         let mut command = match plan.level {
             Level::Full if plan.is_mounted() => bubblewrap::command(plan, &program, gateway.folder())?,

@@ -141,6 +141,15 @@ commands! {
     tidy: Tidy { folder: PathBuf, frees_all: bool } -> (u64, u64);
     /// Makes real calls, to this model or the default one.
     test_model: TestModel { folder: PathBuf, model: Option<String> } -> Probe;
+    /// Downloads a model for the embedded provider, and tells how far it is.
+    pull: Pull { folder: PathBuf, source: String } -> ModelChoice;
+    stop_pull: StopPull {} -> ();
+    /// Returns the bytes freed.
+    remove_model: RemoveModel { folder: PathBuf, name: String } -> u64;
+    /// Makes this model or agent the user's default.
+    adopt: Adopt { kind: StartKind, name: String } -> ();
+    /// Without a title, a model makes one.
+    retitle: Retitle { task: TaskId, title: Option<String> } -> ();
     /// Returns how many models it lists.
     update_catalogue: UpdateCatalogue { folder: PathBuf } -> usize;
     /// Whichever process owns the task lets go of it, unless it is at work.
@@ -165,6 +174,9 @@ commands! {
     agents: Agents { folder: PathBuf } -> Vec<String>;
     /// It may take two seconds, since it asks local servers.
     models: Models { folder: PathBuf } -> Vec<ModelChoice>;
+    /// Best first. It takes as long as `models`.
+    starts: Starts { folder: PathBuf } -> Vec<Start>;
+    downloads: Downloads { folder: PathBuf } -> Vec<Start>;
     sandbox: Sandbox { folder: PathBuf } -> Level;
     /// Newest first: those of the project that holds `folder`, or all.
     tasks: Tasks { folder: Option<PathBuf>, before: Option<TaskId>, limit: usize } -> Vec<Task>;
@@ -191,6 +203,8 @@ pub struct Overview {
     pub model: Result<String>,
     pub warnings: Vec<String>,
     pub has_seen_card: bool,
+    /// The settings name a model, or another agent.
+    pub has_chosen: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -236,6 +250,9 @@ pub enum Event {
         bytes: Vec<u8>,
     },
     TerminalFree,
+    Pulling {
+        pull: super::Pull,
+    },
     Attached {
         screen: ProcessId,
     },

@@ -54,6 +54,7 @@ pub enum Progress {
     Spent(Usage),
     /// A model call has ended.
     Replied(Option<ContextUse>),
+    Pace(super::Pace),
     Plan(Vec<Todo>),
     /// A running call printed something; this is the end of its output.
     Output(ItemId, String),

@@ -52,6 +52,8 @@ pub struct Task {
     /// This task's calls and those of its sub-agents. Absent where a model reported none.
     pub usage: Option<Usage>,
     pub context: Option<ContextUse>,
+    /// Of its latest call, if that went to an embedded model.
+    pub pace: Option<super::Pace>,
     pub plan: Vec<Todo>,
     pub conversation: Option<Conversation>,
     /// The model that an external agent says it uses.

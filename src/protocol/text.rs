@@ -49,6 +49,10 @@ pub fn some_of(names: &[impl AsRef<str>]) -> String {
     if names.len() > SHOWN { format!("{list} and {} more", names.len() - SHOWN) } else { list }
 }
 
+pub fn bytes(count: u64) -> String {
+    if count < 999_500_000 { format!("{:.0} MB", count as f64 / 1e6) } else { format!("{:.1} GB", count as f64 / 1e9) }
+}
+
 pub fn duration(millis: u64) -> String {
     match millis / 1000 {
         0 if millis < 100 => format!("{millis} ms"),

@@ -2,10 +2,11 @@
 
 use super::window::Size;
 use super::{
-    Adapter, Draft, Fault, Model, Request, Stop, Update, anthropic, gemini, http, messages, ollama, openai, responses,
+    Adapter, Draft, Fault, Model, Request, Stop, Update, anthropic, gemini, http, local, messages, ollama, openai,
+    responses,
 };
 use crate::config::{self, Api};
-use crate::protocol::{Error, Item, Money, Preamble, Result, Source, TaskId, Usage, now_ms};
+use crate::protocol::{Entry, Error, Item, ItemId, Money, Preamble, Result, Source, TaskId, ToolSpec, Usage, now_ms};
 use crate::store::{CallOutcome, Store, Ticket};
 use futures_util::StreamExt;
 use std::collections::HashMap;
@@ -28,6 +29,7 @@ pub struct Account {
 pub struct Reply {
     pub stop: Stop,
     pub usage: Option<Usage>,
+    pub window: Option<u64>,
     pub warning: Option<String>,
 }
 
@@ -60,6 +62,33 @@ impl Door {
 
     /// Dropping the future hangs up, and the call is recorded as broken.
     pub async fn call(&self, preamble: &Preamble, history: &[Item], updates: UnboundedSender<Update>) -> Result<Reply> {
+        self.call_in(self.account.task.0, preamble, history, updates).await
+    }
+
+    /// One question apart from the task's conversation.
+    pub async fn aside(&self, system: &str, text: &str, tools: Vec<ToolSpec>) -> Result<Vec<Entry>> {
+        let history = [Item { id: ItemId(1), entry: Entry::User { text: text.into() }, source: None }];
+        let (updates, mut received) = tokio::sync::mpsc::unbounded_channel();
+        self.call_in(0, &Preamble { system: system.into(), tools }, &history, updates).await?;
+        let mut blocks = std::collections::BTreeMap::new();
+        while let Ok(update) = received.try_recv() {
+            match update {
+                Update::Set(index, entry, _) => drop(blocks.insert(index, entry)),
+                Update::Retrying { .. } => blocks.clear(),
+                _ => {}
+            }
+        }
+        Ok(blocks.into_values().collect())
+    }
+
+    /// An embedded model keeps what it has computed under the number of the `conversation`.
+    async fn call_in(
+        &self,
+        conversation: i64,
+        preamble: &Preamble,
+        history: &[Item],
+        updates: UnboundedSender<Update>,
+    ) -> Result<Reply> {
         let mut pictures = HashMap::new();
         for image in history.iter().filter_map(messages::image_of).filter(|_| self.model.facts.images != Some(false)) {
             pictures.extend(self.store.image(image)?.map(|base64| (&*image.digest, base64)));
@@ -76,13 +105,17 @@ impl Door {
             let drops_unbound_thinking = self.drops_unbound_thinking.load(Ordering::Relaxed);
             let request =
                 Request { model: &self.model, preamble, messages: &messages, max_output, drops_unbound_thinking };
-            let fault = match attempt.send(&request).await {
+            let sent = match &self.model.load {
+                Some(load) => Ok(attempt.compute(load, conversation, &request).await?),
+                None => attempt.send(&request).await,
+            };
+            let fault = match sent {
                 Ok(stop) => {
-                    let usage = attempt.draft.usage;
+                    let (usage, window) = (attempt.draft.usage, attempt.draft.window.or(self.model.window()));
                     drop(attempt);
-                    let warning =
-                        size.check_was_read(usage.map_or(0, |usage| usage.input), &self.model, &self.http).await?;
-                    return Ok(Reply { stop, usage, warning });
+                    let read = usage.filter(|_| self.model.load.is_none()).map_or(0, |usage| usage.input);
+                    let warning = size.check_was_read(read, &self.model, &self.http).await?;
+                    return Ok(Reply { stop, usage, window, warning });
                 }
                 Err(fault) => fault,
             };
@@ -146,6 +179,12 @@ struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
+    async fn compute(&mut self, load: &local::Load, conversation: i64, request: &Request<'_>) -> Result<Stop> {
+        let stop = local::call(load, conversation, request, &mut self.draft).await?;
+        self.outcome = CallOutcome::Answered;
+        Ok(stop)
+    }
+
     async fn send(&mut self, request: &Request<'_>) -> Result<Stop, Fault> {
         let mut adapter: Box<dyn Adapter> = match request.model.api {
             Api::OpenaiChat => Box::new(openai::Chat::default()),

@@ -1,6 +1,6 @@
 //! A reply while it streams.
 
-use crate::protocol::{Call, Entry, Source, Usage};
+use crate::protocol::{Call, Entry, Pace, Source, Usage};
 use serde_json::Value;
 use std::mem::discriminant;
 use std::time::Instant;
@@ -18,6 +18,7 @@ pub enum Update {
         reason: String,
     },
     Retried,
+    Pace(Pace),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,6 +41,8 @@ pub struct Draft<'a> {
     pub blocks: Vec<Block>,
     pub stop: Option<Stop>,
     pub usage: Option<Usage>,
+    /// Where only the call could tell.
+    pub window: Option<u64>,
     pub source: Source,
     /// When the last block began, or the request for the first.
     since: Instant,
@@ -48,7 +51,7 @@ pub struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub fn new(source: Source, updates: &'a UnboundedSender<Update>) -> Self {
-        Self { blocks: Vec::new(), stop: None, usage: None, source, since: Instant::now(), updates }
+        Self { blocks: Vec::new(), stop: None, usage: None, window: None, source, since: Instant::now(), updates }
     }
 
     pub fn begin(&mut self, entry: Entry) -> usize {
@@ -84,6 +87,10 @@ impl<'a> Draft<'a> {
         let index = if is_alike { self.blocks.len() - 1 } else { self.begin(empty) };
         self.append(index, text);
         index
+    }
+
+    pub fn report(&self, pace: Pace) {
+        self.updates.send(Update::Pace(pace)).ok();
     }
 
     pub fn complete(&mut self) {

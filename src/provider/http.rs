@@ -50,7 +50,7 @@ pub async fn refusal(mut response: reqwest::Response) -> Fault {
 pub fn client(url: &reqwest::Url) -> Result<reqwest::Client> {
     static CLIENTS: [OnceLock<Result<reqwest::Client>>; 4] = [const { OnceLock::new() }; 4];
     let (is_plain, is_local) =
-        (url.scheme() == "http", matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")));
+        (url.scheme() != "https", matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")));
     let build = || {
         // A redirect would carry the key to wherever it points.
         let mut builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());

@@ -30,13 +30,30 @@ pub async fn list(settings: &Settings) -> Vec<ModelChoice> {
             .flatten()
             .flatten(),
     );
-    names.extend(settings.model.clone());
+    let installed = super::local::library::installed(settings);
+    names.extend(
+        installed
+            .iter()
+            .map(|it| it.name.clone())
+            .chain(settings.model.clone())
+            .chain(settings.tiers.values().cloned()),
+    );
     let choice = |model: Model| ModelChoice {
         context: model.window(),
         usd_per_million: model.facts.input_usd_per_million.zip(model.facts.output_usd_per_million),
+        bytes: model.load.map(|load| {
+            installed
+                .iter()
+                .find(|it| it.file == load.file)
+                .map_or(load.file.metadata().map_or(0, |it| it.len()), |it| it.bytes)
+        }),
+        is_embedder: false,
         name: model.name,
     };
-    names.iter().filter_map(|name| Model::with(&catalogue, settings, name).ok()).map(choice).collect()
+    let mut models =
+        Vec::from_iter(names.iter().filter_map(|name| Model::with(&catalogue, settings, name).ok()).map(choice));
+    models.extend(installed.iter().filter(|it| it.is_embedder).map(|it| it.choice()));
+    models
 }
 
 pub async fn answers(settings: &Settings, provider: &str) -> bool {

@@ -8,12 +8,14 @@ mod fault;
 mod gemini;
 mod http;
 mod listing;
+pub mod local;
 mod messages;
 mod model;
 mod ollama;
 mod openai;
 mod probe;
 mod responses;
+mod starts;
 mod think_tags;
 mod window;
 
@@ -21,6 +23,7 @@ pub use door::{Account, Door};
 pub use draft::{Stop, Update};
 pub use listing::{answers, list};
 pub use model::{Model, names, table};
+pub use starts::{downloads, starts};
 
 use crate::protocol::Preamble;
 use draft::Draft;

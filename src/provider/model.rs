@@ -1,6 +1,7 @@
 //! Turns `PROVIDER/MODEL` and the settings into an endpoint, limits and prices.
 
 use super::catalogue::Catalogue;
+use super::local::{self, Load, library};
 use crate::config::{self, Api, ModelTable, ProviderTable, Quirks, Settings};
 use crate::protocol::{Effort, Error, Money, Result, Usage, text};
 use reqwest::{RequestBuilder, Url};
@@ -10,8 +11,19 @@ use std::sync::LazyLock;
 pub static PRESETS: LazyLock<BTreeMap<String, ProviderTable>> =
     LazyLock::new(|| toml::from_str(include_str!("presets.toml")).expect("the presets are a constant"));
 
-/// With no model configured, the first of these whose provider has its key.
-const DEFAULTS: [&str; 3] = ["anthropic/claude-opus-5-5", "openai/gpt-5.5", "gemini/gemini-3.8-flash"];
+/// What the first run offers of each provider, best first.
+pub const FLAGSHIPS: [&str; 8] = [
+    "anthropic/claude-opus-5-5",
+    "openai/gpt-5.5",
+    "gemini/gemini-3.8-flash",
+    "openrouter/openai/gpt-6.2-sol",
+    "deepseek/deepseek-v4-pro",
+    "xai/grok-4.7",
+    "glm/glm-5.4",
+    "groq/openai/gpt-oss-120b",
+];
+/// With no model configured, the first of these whose provider has its key, or else the largest embedded one.
+const DEFAULTS: &[&str] = FLAGSHIPS.split_at(3).0;
 
 #[derive(Clone, Debug)]
 pub struct Model {
@@ -27,6 +39,8 @@ pub struct Model {
     pub(super) quirks: Quirks,
     /// For one that the catalogue lacks: a listed one whose name is close.
     pub(super) likely_meant: Option<String>,
+    /// An embedded model has this, and no use for a protocol or a key.
+    pub(super) load: Option<Load>,
 }
 
 pub fn names(settings: &Settings) -> BTreeSet<&str> {
@@ -36,6 +50,8 @@ pub fn names(settings: &Settings) -> BTreeSet<&str> {
 /// The user's table for a provider, over its preset. Its models are left out.
 pub fn table(settings: &Settings, name: &str) -> Option<ProviderTable> {
     let (preset, own) = (PRESETS.get(name), settings.providers.get(name));
+    // A table of that name is about the embedded models, unless it names a server.
+    let own = own.filter(|own| name != local::NAME || own.base_url.is_some());
     let (lower, upper) = (preset.or(own)?, own.or(preset)?);
     let setting = |field: fn(&ProviderTable) -> &Option<String>| field(upper).clone().or(field(lower).clone());
     // The vendors' own SDKs read these variables.
@@ -75,14 +91,54 @@ impl Model {
         let has_key = |name: &&str| {
             name.split_once('/').and_then(|(name, _)| table(settings, name)).is_some_and(|it| config::has_key(&it))
         };
-        let name = chosen.or(settings.model.as_deref()).or_else(|| DEFAULTS.into_iter().find(has_key)).ok_or_else(|| {
-            Error::new("no model is set up")
-                .hint("Set ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY, or run `muster config set model PROVIDER/MODEL`.")
-        })?;
-        Self::with(&Catalogue::load(settings), settings, name)
+        let chosen = chosen.and_then(|name| settings.behind_tier(name)).or(settings.model.as_deref());
+        let embedded = || library::installed(settings).into_iter().find(|it| !it.is_embedder).map(|it| it.name);
+        let name =
+            chosen.or_else(|| DEFAULTS.iter().copied().find(has_key)).map(String::from).or_else(embedded).ok_or_else(
+                || {
+                    Error::new("no model is set up").hint(
+                    "Get one that needs no account with `muster models pull`, or give a key with `muster auth login`.",
+                )
+                },
+            )?;
+        Self::with(&Catalogue::load(settings), settings, &name)
+    }
+
+    fn embedded(settings: &Settings, id: &str) -> Result<Self> {
+        let (name, file) = library::find(settings, id)?;
+        let (id, free) = (name[local::NAME.len() + 1..].to_owned(), Some(0.0));
+        let own =
+            settings.providers.get(local::NAME).and_then(|table| table.models.get(&id)).cloned().unwrap_or_default();
+        let mut table = settings.local.clone();
+        table.context = own.context.and_then(|context| u32::try_from(context).ok()?.try_into().ok()).or(table.context);
+        let effort = own.effort.or(settings.effort);
+        Ok(Self {
+            name,
+            provider: local::NAME.into(),
+            id,
+            api: Api::OpenaiChat,
+            base_url: Url::from_file_path(&file).expect("the path is absolute"),
+            access: ProviderTable::default(),
+            facts: ModelTable {
+                context: table.context.map(|context| context.get().into()),
+                effort,
+                images: Some(false),
+                input_usd_per_million: free,
+                output_usd_per_million: free,
+                ..own
+            },
+            quirks: Quirks::default(),
+            likely_meant: None,
+            load: Some(Load { shelf: library::shelf(settings, &file), file, table }),
+        })
     }
 
     pub(super) fn with(catalogue: &Catalogue, settings: &Settings, name: &str) -> Result<Self> {
+        let is_remote = name.split_once('/').is_some_and(|(provider, _)| table(settings, provider).is_some());
+        let path = (library::is_gguf(name) && !is_remote).then_some(name);
+        if let Some(id) = name.strip_prefix("local/").filter(|_| !is_remote).or(path) {
+            return Self::embedded(settings, id);
+        }
         let parts = name.split_once('/').filter(|(_, id)| !id.is_empty());
         let ((host, id), access) = parts
             .and_then(|parts| Some((parts, table(settings, parts.0)?)))
@@ -142,6 +198,7 @@ impl Model {
             facts,
             quirks,
             likely_meant,
+            load: None,
         })
     }
 
@@ -221,9 +278,10 @@ fn overlay(known: ModelTable, own: ModelTable) -> ModelTable {
 }
 
 fn unknown(catalogue: &Catalogue, settings: &Settings, name: &str) -> Error {
-    let own = Vec::from_iter(
+    let mut own = Vec::from_iter(
         settings.providers.iter().flat_map(|(host, table)| table.models.keys().map(move |id| format!("{host}/{id}"))),
     );
+    own.extend(library::installed(settings).into_iter().map(|model| model.name));
     let models = || own.iter().map(String::as_str).chain(catalogue.names());
     // A model's maker goes before its resellers.
     let by_id = models()
@@ -232,7 +290,7 @@ fn unknown(catalogue: &Catalogue, settings: &Settings, name: &str) -> Error {
     let hint = match by_id.or_else(|| text::nearest(name, models())) {
         Some(model) => format!("Did you mean {model}?"),
         None => format!(
-            "Write PROVIDER/MODEL, with one of: {}. Add others under [providers].",
+            "Write PROVIDER/MODEL, with one of: local, {}. Add others under [providers].",
             Vec::from_iter(names(settings)).join(", ")
         ),
     };

@@ -29,7 +29,7 @@ impl Tool for Delegate {
         let properties = json!({
             "task": {"type": "string", "description": "A short title line, then the goal, what you know, and how to check it"},
             "agent": {"type": "string", "description": "muster (default); shell to run `task` as a command line; or one that the user names, such as codex"},
-            "model": {"type": "string", "description": "PROVIDER/MODEL; yours by default"},
+            "model": {"type": "string", "description": "PROVIDER/MODEL, or quick, standard, deep or intensive; yours by default"},
             "wait": {"type": "boolean", "description": "false returns a job id at once"},
         });
         (properties, &["task"])

@@ -63,6 +63,8 @@ actions! {
         Verify "verify" "Run every check now",
         Sync "sync" "Give the task your latest edits",
         Model "model" "Switch model: /model [PROVIDER/MODEL]",
+        Pull "pull" "Download a model that runs here: /pull [OWNER/REPO]",
+        Title "title" "Name the task, or have a model do it: /title [TEXT]",
         Effort "effort" "Set how hard the model thinks: /effort [LEVEL]",
         Agent "agent" "Choose the agent, or hand the task to another: /agent [NAME]",
         Client "client" "Open the task in its agent's own client",

@@ -73,6 +73,7 @@ pub struct App {
     pub overlay: Option<Overlay>,
     /// Stays until the next key.
     pub toast: Option<(Tone, String)>,
+    pub download: Option<super::starts::Download>,
     pub highlighter: Highlighter,
     pub size: ratatui::layout::Size,
     pub replies: FuturesUnordered<LocalBoxFuture<'static, Then>>,
@@ -119,6 +120,7 @@ impl App {
             approvals: Approvals::default(),
             overlay: None,
             toast: None,
+            download: None,
             highlighter,
             size: Default::default(),
             replies: FuturesUnordered::new(),
@@ -220,6 +222,7 @@ impl App {
             Event::Rewound { task } => drop(self.transcripts.insert(task, Transcript::stored())),
             Event::Attached { screen } if screen != self.screen_id => self.parting = Some(Parting::Displaced),
             Event::Reviewed { .. } | Event::Console { .. } | Event::TerminalFree | Event::Attached { .. } => {}
+            Event::Pulling { pull } => self.download.iter_mut().for_each(|download| download.pull = pull.clone()),
             Event::Settled { approval } => self.settle(approval),
             Event::Gap => self.transcripts.values_mut().for_each(|transcript| *transcript = Transcript::stored()),
         }
@@ -294,6 +297,9 @@ impl App {
     pub fn load_overview(&mut self) {
         self.request(self.client.overview(self.folder.clone()), |app, overview| {
             let before = app.overview.replace(overview.clone());
+            if before.is_none() && !overview.has_chosen {
+                app.offer_starts();
+            }
             if before.is_none() && !overview.has_seen_card {
                 app.load_new_card();
             }

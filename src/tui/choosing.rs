@@ -43,13 +43,13 @@ impl App {
             self.compose();
             return self.composer.restore("/model ");
         }
-        self.request(self.client.models(self.folder.clone()), |app, models| match &models[..] {
-            [] => app.inform("No provider has a key, and no local server answers. See `muster auth status`."),
-            _ if app.overlay.is_some() => {}
-            _ => app.pick_from(
-                "Models",
-                models.iter().map(|it| Pick { note: it.facts(), ..row(&it.name, "", Self::switch_model) }).collect(),
-            ),
+        self.request(self.client.models(self.folder.clone()), |app, models| {
+            let chatting = models.iter().filter(|it| !it.is_embedder);
+            let rows = chatting.map(|it| Pick { note: it.facts(), ..row(&it.name, "", Self::switch_model) });
+            let more = row("pull", "Download a model that runs here", |app, _| app.pull(""));
+            if app.overlay.is_none() {
+                app.pick_from("Models", rows.chain([more]).collect());
+            }
         });
     }
 

@@ -26,7 +26,7 @@ impl App {
                 Some(Action::Suspend) => screen.suspend(),
                 action => self.key(key, action),
             },
-            Event::Paste(text) => match self.overlay.take() {
+            Event::Paste(text) => match self.overlay.take().filter(|overlay| !matches!(overlay, Overlay::Starts(_))) {
                 Some(overlay) => self.paste_into(overlay, &text),
                 None => {
                     (self.focus, self.has_been_still) = (Focus::Composer, false);
@@ -57,8 +57,10 @@ impl App {
         }
         // In the composer, typing over a confirmation cancels it and goes on.
         let is_typing = self.focus == Focus::Composer && action.is_none() && matches!(key.code, KeyCode::Char(_));
-        if let Some(overlay) =
-            self.overlay.take().filter(|overlay| !(is_typing && matches!(overlay, Overlay::Confirm { .. })))
+        if let Some(overlay) = self
+            .overlay
+            .take()
+            .filter(|overlay| !(is_typing && matches!(overlay, Overlay::Confirm { .. } | Overlay::Starts(_))))
         {
             return self.overlay_key(overlay, key, action);
         }
@@ -108,11 +110,14 @@ impl App {
             Action::NextTask => self.select_next(),
             Action::Stop if self.end_reply() => {}
             Action::Stop if self.is_task_busy() => self.on_task(|app, id| app.command(app.client.stop(id))),
+            Action::Stop if self.download.is_some() => self.command(self.client.stop_pull()),
             Action::Stop => {}
             Action::Resume => self.on_task(|app, id| app.command(app.client.resume(id))),
             Action::Verify => self.on_task(|app, id| app.command(app.client.check(id))),
             Action::Sync => self.on_task(|app, id| app.request(app.client.sync(id), |app, ()| app.load_overview())),
             Action::Model => self.switch_model(argument),
+            Action::Pull => self.pull(argument),
+            Action::Title => self.on_task(|app, id| app.command(app.client.retitle(id, message))),
             Action::Effort => self.switch_effort(argument),
             Action::Agent => self.switch_agent(argument),
             Action::Client => self.on_task(|app, id| app.command(app.client.open_client(id))),
@@ -235,7 +240,7 @@ impl App {
         }
     }
 
-    fn submit(&mut self) {
+    pub fn submit(&mut self) {
         if self.send_reply() || self.is_starting {
             return;
         }
@@ -285,6 +290,9 @@ impl App {
         };
         self.pane = Pane::Chat;
         self.transcript().into_iter().for_each(|transcript| transcript.follow());
+        if self.selected.is_none() && self.awaits_download() {
+            return self.composer.restore(&text);
+        }
         match self.selected {
             Some(id) => self.attempt(self.client.send(id, text.clone()), move |app, sent| {
                 sent.unwrap_or_else(|error| give_back(app, text, error))

@@ -57,6 +57,7 @@ impl App {
             .toast
             .iter()
             .flat_map(|(tone, text)| self.cards((screen.width - 2).into()).notice(*tone, text))
+            .chain(self.download_line((screen.width - 2).into()))
             .collect::<Vec<_>>();
         let share = |lines: usize, part: u16| lines.min((screen.height / part).into()) as u16;
         let is_card_due = request.is_empty() && self.focus != Focus::Pane && self.is_card_due();

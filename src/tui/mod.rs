@@ -22,6 +22,7 @@ mod panes;
 mod pickers;
 mod review;
 mod screen;
+mod starts;
 mod theme;
 mod transcript;
 mod wrap;

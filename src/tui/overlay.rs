@@ -54,6 +54,7 @@ pub enum Overlay {
     },
     /// The index of the row that the cursor is on.
     Card(usize),
+    Starts(super::starts::Starts),
 }
 
 pub enum Purpose {
@@ -189,6 +190,7 @@ impl App {
                     }
                 }
             }
+            (Overlay::Starts(starts), code) => return self.starts_key(starts, code),
             (Overlay::Card(index), _) => return self.card_key(index, key),
         };
     }
@@ -282,6 +284,7 @@ impl App {
                     head.into_iter().chain(found.skip((index + 1).saturating_sub(room)).take(room).map(row)).collect(),
                 )
             }
+            Overlay::Starts(starts) => self.starts_lines(starts, width, room + 4),
             Overlay::Card(index) => ("Project card", self.card_lines(width, Some(*index), room + 4)),
         };
         let area = screen.centered(Constraint::Length(outer), Constraint::Length(lines.len() as u16 + 2));

@@ -1,10 +1,14 @@
 mod agents;
 mod dialects;
+mod hub;
 mod model;
 mod terminal;
+pub mod tiny;
+pub mod worker;
 mod world;
 
 pub use agents::*;
+pub use hub::*;
 pub use model::*;
 pub use serde_json::{Value, json};
 pub use terminal::*;

@@ -77,7 +77,7 @@ impl World {
         variables.push(("DBUS_SESSION_BUS_ADDRESS".into(), format!("unix:path={}/no-bus", outside.display())));
         let nowhere = |name| (format!("{name}_BASE_URL"), format!("http://127.0.0.1:{}/none", model.port));
         variables.extend(["LMSTUDIO", "VLLM", "LLAMA_SERVER"].map(nowhere));
-        variables.push(("OLLAMA_HOST".into(), nowhere("").1));
+        variables.extend(["OLLAMA_HOST", "HF_ENDPOINT"].map(|name| (name.into(), nowhere("").1)));
         let world = Self { outside, home, project, model, variables, _folder: folder };
         world.configure("");
         files.iter().for_each(|(path, content)| world.put(path, content));

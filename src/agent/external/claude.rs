@@ -24,7 +24,8 @@ pub struct Claude {
     start: Start,
     id: String,
     /// Messages that it has not repeated back. One that came as a turn ended starts another.
-    unheard: usize,
+    unheard: Vec<String>,
+    is_stopping: bool,
     /// The reply that streams, and how many of its blocks have come whole.
     reply: (String, usize),
     context: Option<ContextUse>,
@@ -43,7 +44,8 @@ impl Claude {
             arguments.extend(["--strict-mcp-config".into(), "--tools".into(), tools]);
         }
         arguments.extend(Self::settings(&start));
-        Ok((Self { start, id, unheard: 0, reply: Default::default(), context: None, has_spoken: false }, arguments))
+        let (unheard, reply) = Default::default();
+        Ok((Self { start, id, unheard, is_stopping: false, reply, context: None, has_spoken: false }, arguments))
     }
 
     /// Those that its own client needs too.
@@ -181,7 +183,7 @@ impl Claude {
             why @ ("refusal" | "max_tokens") => Err(Error::agent(format!("the reply was cut short: {why}"))),
             _ => Ok(()),
         };
-        out.signal(if std::mem::take(&mut self.unheard) > 0 {
+        out.signal(if !self.is_stopping && !std::mem::take(&mut self.unheard).is_empty() {
             Signal::Paused(outcome)
         } else {
             Signal::Ended(outcome)
@@ -196,12 +198,19 @@ impl Dialect for Claude {
     }
 
     fn say(&mut self, text: &str, out: &mut Out) {
-        self.unheard += usize::from(!crate::protocol::is_slash_command(text));
+        self.unheard.extend((!crate::protocol::is_slash_command(text)).then(|| text.into()));
         out.send(json!({"type": "user", "message": {"role": "user", "content": text}}));
     }
 
     fn interrupt(&mut self, out: &mut Out) {
-        out.send(json!({"type": "control_request", "request_id": "stop", "request": {"subtype": "interrupt"}}));
+        self.is_stopping = true;
+        // A message left in its queue would start another turn.
+        let request = json!({"subtype": "interrupt", "cancel_queued": true});
+        out.send(json!({"type": "control_request", "request_id": "stop", "request": request}));
+    }
+
+    fn unheard(&self) -> &[String] {
+        &self.unheard
     }
 
     fn hear(&mut self, message: Value, out: &mut Out) {
@@ -229,7 +238,7 @@ impl Dialect for Claude {
             // The result repeats it, as the error that it is.
             ("assistant", _) if message["is_api_error_message"] == true => {}
             ("assistant", _) => self.blocks(&message["message"], out),
-            ("user", _) if message["isReplay"] == true => self.unheard = self.unheard.saturating_sub(1),
+            ("user", _) if message["isReplay"] == true => drop(self.unheard.drain(..self.unheard.len().min(1))),
             ("user", _) => results(&message, out),
             ("system", _) => self.system(&message, out),
             ("result", _) => self.result(&message, out),

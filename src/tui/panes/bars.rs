@@ -1,7 +1,7 @@
 //! The single lines around the panes: the header, the tabs, the composer's placeholder and the hints.
 
 use super::{App, Pane, draw_lines};
-use crate::protocol::{Level, Mark, Verdict, text};
+use crate::protocol::{Level, Mark, Pace, Verdict, text};
 use crate::tui::actions::Action;
 use crate::tui::app::Focus;
 use crate::tui::wrap::{span, spread};
@@ -44,12 +44,21 @@ impl App {
             None => format!("ctx {:.1}k", context.used as f64 / 1000.0),
         });
         // A price list gives the cost, so it is marked as an estimate.
-        let cost = task.and_then(|task| task.usage?.cost).map(|cost| format!("~{cost}"));
-        let right = [model, agents_model, options.effort.map(|effort| format!("effort {effort}")), context, cost]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join("   ");
+        let cost = task.and_then(|task| task.usage?.cost).filter(|cost| cost.0 > 0).map(|cost| format!("~{cost}"));
+        let pace = task
+            .and_then(|task| task.pace.filter(|pace| matches!(pace, Pace::Writing { .. }) && !task.state.is_live()));
+        let right = [
+            model,
+            agents_model,
+            options.effort.map(|effort| format!("effort {effort}")),
+            pace.map(|it| it.to_string()),
+            context,
+            cost,
+        ]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join("   ");
         let area = area.inner(Margin::new(1, 0));
         draw_lines(&[spread(left, vec![span(&right, theme.muted)], area.width.into())], area, buffer);
     }

@@ -1,0 +1,52 @@
+//! A task's title: the user's own, or one from the model of the `titles` role.
+
+use super::Live;
+use crate::protocol::{Entry, Error, Result, Tone, text};
+use crate::provider::{Account, Door};
+use std::sync::Arc;
+
+const BRIEF: &str = "Give a title of at most six words for the request that follows. Reply with the title alone.";
+
+impl Live {
+    pub(super) async fn retitle(&self, given: Option<String>) -> Result<()> {
+        let title = match given {
+            Some(title) => title,
+            None => self.ask_for_title().await?,
+        };
+        match text::headline(title.trim().trim_matches(['"', '*', '#', ' ']), 80) {
+            title if title.is_empty() => Err(Error::new("the title is empty")),
+            title => self.update(|task| task.title = title),
+        }
+    }
+
+    /// Unasked, it costs a call only where the user has set a model aside for that.
+    pub(super) fn title_in_background(self: &Arc<Self>) {
+        let Ok(rules) = self.rules() else { return };
+        let (settings, live) = (&rules.config.settings, self.clone());
+        if self.engine.is_attended() && !self.task().is_shell() && settings.tiers.contains_key(&settings.roles.titles) {
+            tokio::spawn(async move {
+                if let Err(error) = live.retitle(None).await {
+                    live.notify(Tone::Warning, format!("No title was made: {error}")).ok();
+                }
+            });
+        }
+    }
+
+    async fn ask_for_title(&self) -> Result<String> {
+        let (rules, task) = (self.rules()?, self.task());
+        let (settings, tier) = (&rules.config.settings, rules.config.settings.roles.titles);
+        let own = task.options.model.as_ref().filter(|_| task.options.agent.as_deref() == Some("muster"));
+        let lacking =
+            || Error::new("this task has no model of its own").hint(format!("Give the title, or set tiers.{tier}."));
+        let model = rules.model(Some(settings.tiers.get(&tier).or(own).ok_or_else(lacking)?))?;
+        let said = self.engine.store.turns(self.id)?.into_iter().map(|turn| turn.message).chain(task.queued);
+        let account = Account { task: self.id, root: self.root().id, ceiling: self.root().task().options.ceiling };
+        let door = Door::open(model, self.engine.store.clone(), account).await?;
+        let reply = door.aside(BRIEF, &text::abridge(&Vec::from_iter(said).join("\n\n"), 4000), Vec::new()).await;
+        self.count_usage(None)?;
+        Ok(reply?
+            .into_iter()
+            .filter_map(|entry| if let Entry::Text { text } = entry { Some(text) } else { None })
+            .collect())
+    }
+}
