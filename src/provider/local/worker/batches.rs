@@ -4,6 +4,7 @@ use super::cache::Cache;
 use super::job::{Job, Speaker};
 use super::lexicon::common_length;
 use super::load::{BATCH, SLOTS};
+use super::threads::Threads;
 use super::{complaint, report};
 use crate::protocol::{Error, Pace};
 use crate::provider::local::wire::{News, Order};
@@ -23,6 +24,7 @@ const WORTH_SHARING: usize = 32;
 pub struct Batches<'m> {
     speaker: &'m Speaker<'m>,
     cache: Cache<'m>,
+    threads: Threads,
     batch: LlamaBatch<'static>,
     waiting: VecDeque<Job<'m>>,
     /// By slot.
@@ -43,9 +45,9 @@ struct Share {
 }
 
 impl<'m> Batches<'m> {
-    pub fn new(speaker: &'m Speaker<'m>, cache: Cache<'m>) -> Self {
+    pub fn new(speaker: &'m Speaker<'m>, cache: Cache<'m>, threads: Threads) -> Self {
         let (waiting, running, batch) = (VecDeque::new(), BTreeMap::new(), LlamaBatch::new(BATCH, 1));
-        Self { speaker, cache, batch, waiting, running, bite: SMALLEST_BITE, is_crowded: false }
+        Self { speaker, cache, threads, batch, waiting, running, bite: SMALLEST_BITE, is_crowded: false }
     }
 
     /// Until the orders end, or none has come for `patience`.
@@ -115,7 +117,7 @@ impl<'m> Batches<'m> {
                 self.batch.add(*token, position as i32, &[*slot as i32], is_read).expect("the plan fits the batch");
             }
         }
-        match self.cache.context.decode(&mut self.batch) {
+        match self.threads.run(|| self.cache.context.decode(&mut self.batch)) {
             Ok(()) => {}
             Err(DecodeError::NoKvCacheSlot) if self.make_room() => return,
             Err(_) => {
@@ -154,8 +156,11 @@ impl<'m> Batches<'m> {
                 drafted = draft.len();
                 tokens.extend(draft);
             } else {
-                tokens.truncate(bite.min(room));
-                bite -= tokens.len();
+                // Fewer tokens than the smallest bite take llama.cpp's slow way, so none are left over.
+                let is_last = bite > 0 && tokens.len() < bite + SMALLEST_BITE && tokens.len() <= room;
+                let leaving = tokens.len().saturating_sub(SMALLEST_BITE).max(1);
+                tokens.truncate(if is_last { tokens.len() } else { bite.min(room).min(leaving) });
+                bite = bite.saturating_sub(tokens.len());
             }
             room -= tokens.len();
             let is_due = computed + tokens.len() >= job.tokens.len();

@@ -2,18 +2,19 @@
 
 use llama_cpp_2::token::LlamaToken as Token;
 
-const SHORTEST_MATCH: usize = 3;
+const SHORTEST_MATCH: usize = 2;
 const LONGEST_MATCH: usize = 64;
-const LONGEST_DRAFT: usize = 48;
+/// With the token before it, this fills a tile of llama.cpp's attention, which on a CPU halves the cost of each.
+const FULL_DRAFT: usize = 63;
 
-/// A wrong guess costs time, so a guess is first only watched, and sent once guesses have been coming true.
+/// A wrong guess costs time, so guesses are only watched until they have been coming true.
 #[derive(Default)]
 pub struct Drafter {
     /// Guesses in a row that came true.
     streak: usize,
-    expected: Option<Token>,
-    /// Rises with each draft that missed early, and falls with each that did not.
-    doubt: usize,
+    /// A moving average of the streaks that have ended.
+    usual: f32,
+    watched: Option<Token>,
 }
 
 impl Drafter {
@@ -23,20 +24,26 @@ impl Drafter {
         };
         let best =
             (1..tokens.len()).map(|end| (matched(end), end)).max().filter(|(length, _)| *length >= SHORTEST_MATCH);
-        let guess = best.map_or(&[][..], |(_, end)| &tokens[end..]);
-        let length = if self.streak > self.doubt { (2 * self.streak).min(LONGEST_DRAFT).min(room) } else { 0 };
-        self.expected = guess.first().copied().filter(|_| length == 0);
-        guess[..length.min(guess.len())].to_vec()
+        let (matched, guess) = best.map_or((0, &[][..]), |(matched, end)| (matched, &tokens[end..]));
+        // The root balances the steps that a short draft adds against the tokens that a long one wastes.
+        let length = match self.usual.max(self.streak as f32) {
+            ..5.0 => 0,
+            48.0.. if matched >= 12 => FULL_DRAFT,
+            run => ((2.0 * run.sqrt()) as usize).min(2 * matched),
+        };
+        let draft = &guess[..length.min(room).min(guess.len())];
+        self.watched = guess.get(draft.len()).copied();
+        draft.into()
     }
 
     /// `kept` of the `drafted` tokens were right, and `next` came after them.
     pub fn learn(&mut self, drafted: usize, kept: usize, next: Token) {
-        if drafted > 0 {
-            self.doubt =
-                if kept * 3 < drafted.min(12) { (self.doubt + 2).min(12) } else { self.doubt.saturating_sub(1) };
+        self.streak += kept;
+        if kept == drafted && self.watched == Some(next) {
+            self.streak += 1;
+        } else if drafted > 0 || self.watched.is_some() {
+            self.usual += (std::mem::take(&mut self.streak) as f32 - self.usual) / 4.0;
         }
-        self.streak =
-            if (drafted > 0 && kept == drafted) || self.expected == Some(next) { self.streak + kept + 1 } else { 0 };
     }
 }
 

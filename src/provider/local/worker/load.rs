@@ -4,6 +4,7 @@ use super::batches::Batches;
 use super::cache::Cache;
 use super::job::Speaker;
 use super::shelf::Shelf;
+use super::threads::Threads;
 use super::{IS_DISMISSED, complaint, report};
 use crate::config::{KvCache, LocalTable};
 use crate::protocol::{Context, Error, Pace, Result, text};
@@ -52,9 +53,7 @@ pub fn serve(load: &Load, orders: &Receiver<Order>) -> Result<()> {
     let free = library::memory().1 + own_memory.filter(|_| has_gpu).map(|it| it.memory_free as u64).sum::<u64>();
     let (window, kv_cache) = size(Needs::of(&header, file), free, table).context(what)?;
 
-    let cores = sysinfo::System::physical_core_count().unwrap_or(usize::MAX);
-    let threads =
-        table.threads.map_or(cores.min(std::thread::available_parallelism()?.get()), |it| it.get().into()) as i32;
+    let threads = Threads::new(table.threads.map(|count| count.get().into()));
     let kind = [KvCacheType::F16, KvCacheType::Q8_0, KvCacheType::Q4_0][kv_cache as usize];
     let mut shape = LlamaContextParams::default()
         .with_n_ctx(NonZeroU32::new(window as u32))
@@ -63,8 +62,8 @@ pub fn serve(load: &Load, orders: &Receiver<Order>) -> Result<()> {
         .with_n_seq_max(SLOTS as u32)
         .with_kv_unified(true)
         .with_swa_full(false)
-        .with_n_threads(threads)
-        .with_n_threads_batch(threads)
+        .with_n_threads(threads.most() as i32)
+        .with_n_threads_batch(threads.most() as i32)
         .with_type_k(kind)
         .with_type_v(kind);
     let mut told = 0;
@@ -96,7 +95,7 @@ pub fn serve(load: &Load, orders: &Receiver<Order>) -> Result<()> {
         if speaker.is_recurrent { Some(0) } else { header.number("attention.sliding_window").filter(|it| *it > 0) };
     let cache = Cache::new(context, reach.map(|it| it as usize), Shelf::open(load, kv_cache)?);
     drop(header);
-    Batches::new(&speaker, cache).run(orders, Duration::from_secs(table.unload_after.max(1).into()));
+    Batches::new(&speaker, cache, threads).run(orders, Duration::from_secs(table.unload_after.max(1).into()));
     Ok(())
 }
 

@@ -12,6 +12,7 @@ mod reader;
 mod sampler;
 mod shelf;
 mod template;
+mod threads;
 
 use super::wire::{Commission, News, Order, Report};
 use crate::protocol::{Error, ErrorKind, Result};
@@ -36,7 +37,7 @@ pub fn command(program: &Path) -> Command {
     let is_passed = |name: &OsStr| VARIABLES.iter().any(|it| name.as_encoded_bytes().starts_with(it.as_bytes()));
     let mut command = Command::new(program);
     // Threads that spin for long lose most of their speed beside a build.
-    command.arg(ARGUMENT).env_clear().env("GOMP_SPINCOUNT", "3000");
+    command.arg(ARGUMENT).env_clear().env("GOMP_SPINCOUNT", "1000");
     command.envs(std::env::vars_os().filter(|(name, _)| is_passed(name)));
     command
 }

@@ -1,6 +1,6 @@
 //! Times the embedded model beside llama.cpp's own tools. `docs/performance.md` has the method.
 
-#[path = "../tests/support/worker.rs"]
+#[path = "../../tests/support/worker.rs"]
 mod worker;
 
 use muster::embedded::wire::{Ask, Turn};
@@ -13,10 +13,14 @@ use worker::{Worker, ask, greedy};
 
 const USAGE: &str = "usage: cargo bench --bench local -- MODEL.gguf FOLDER_OF_LLAMA_SERVER_AND_LLAMA_BENCH";
 const RUNS: usize = 5;
-const PROSE: &str =
-    concat!(include_str!("../docs/sandbox.md"), include_str!("../docs/checks.md"), include_str!("../docs/review.md"));
+const PROSE: &str = concat!(
+    include_str!("../../docs/sandbox.md"),
+    include_str!("../../docs/checks.md"),
+    include_str!("../../docs/review.md")
+);
+/// Each with a name in it. SmolLM2 copies the first faithfully, and garbles the second every few lines.
 const FILES: [(&str, &str); 2] =
-    [(include_str!("../src/config/trust.rs"), "revoke"), (include_str!("../src/store/items.rs"), "limit")];
+    [(include_str!("inventory.txt"), "Inventory"), (include_str!("../../src/config/trust.rs"), "revoke")];
 
 struct Bench {
     model: PathBuf,
@@ -113,8 +117,8 @@ impl Bench {
         for (index, (file, name)) in FILES.into_iter().enumerate() {
             row(&format!("Rewriting file {}", index + 1), "s", |_| {
                 let request =
-                    format!("```rust\n{file}```\nRepeat this whole file exactly, with `{name}` renamed to `other`.");
-                compare(None, vec![ask(1, "You edit code.", &[&request], 400)])
+                    format!("```\n{file}```\nRepeat this whole file exactly, with `{name}` renamed to `Other`.");
+                compare(None, vec![ask(1, "You edit code.", &[&request], 316)])
             });
         }
         row("Four agents with a common start", "s", |run| {
@@ -149,7 +153,10 @@ impl Server {
         let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
         let mut command = Command::new(bench.tools.join("llama-server"));
         command.env_clear().arg("-m").arg(&bench.model).args(["--port", &port, "-t", &bench.threads]);
-        command.args(slots.iter().flat_map(|slots| ["-np", slots, "-kvu"])).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+            .args(slots.iter().flat_map(|slots| ["-np", slots, "-c", "16384"]))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let server = Self { child: command.spawn().unwrap(), url: format!("http://127.0.0.1:{port}"), http, runtime };
