@@ -28,7 +28,7 @@ mod protocol;
 /// For the tests and the benchmark that speak to a model's worker themselves.
 #[doc(hidden)]
 pub mod embedded {
-    pub use crate::config::{KvCache, LocalTable};
+    pub use crate::config::{Amount, KvCache, LocalTable};
     pub use crate::protocol::{Pace, Preamble, Usage};
     pub use crate::provider::local::{Load, gguf, wire, worker};
 }

@@ -2,7 +2,8 @@
 
 use crate::support::worker::{Worker, ask, greedy};
 use crate::support::*;
-use muster::embedded::{KvCache, LocalTable};
+use muster::embedded::wire::{Called, Turn};
+use muster::embedded::{Amount, KvCache, LocalTable, Pace};
 use rustix::process::{Pid, Signal, kill_process};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -88,7 +89,7 @@ fn a_call_that_the_grammar_forces_on_the_real_model_is_executed() {
 
 #[test]
 fn the_workstation_shows_the_pace_and_outlives_its_worker() {
-    let world = world_with(SMOL, &format!("model = '{MODEL}'"));
+    let world = world_with(SMOL, "local.unload_after = 1");
     let mut terminal = world.open(&["What is the capital of France?"]);
     terminal.sees(" tokens, 0 cached");
     let worker = workers(&world)[0];
@@ -100,7 +101,6 @@ fn the_workstation_shows_the_pace_and_outlives_its_worker() {
     terminal.press(ESC);
     terminal.sees("Stopped.");
 
-    fs::write(world.config_file(), "local.unload_after = 1").unwrap();
     terminal.say(&format!("/model {}", parrot(&world, &["Pretty", " Polly"])));
     terminal.sees("parröt");
     terminal.say("Speak");
@@ -146,6 +146,14 @@ fn a_bad_file_or_too_little_memory_fails_the_turn_with_its_cause() {
         world.put("M.GGUF", bytes);
         assert_has(&world.muster(&["run", "--json", "--model", "M.GGUF", "go"]).exits(3).json()["error"], expected);
     }
+    world.configure("local.temperature = nan");
+    assert_has(
+        world.muster(&["run", "--model", "M.GGUF", "go"]).exits(1).stderr,
+        "line 2: expected a number from 0 up",
+    );
+    world.configure("local.temperature = 0");
+    let looping = parrot(&world, &["la", "li", "la"]);
+    assert_has(world.muster(&["run", "--model", &looping, "go"]).exits(3).stderr, "repeating itself");
     assert_has(world.muster(&["run", "--model", "local//none.gguf", "go"]).exits(1).stderr, "no model file /none.gguf");
     assert_has(world.muster(&["models", "rm", "M.GGUF"]).exits(1).stderr, "did not download");
 }
@@ -157,13 +165,20 @@ fn drafts_and_cache_types_leave_a_copy_as_it_is_and_special_tokens_stay_text() {
         ["add", "mul", "div", "mod"].map(|name| format!("def {name}(a, b):\n    return ops.{name}(a, b)\n\n")),
     );
     let request = format!("Repeat this code exactly:\n```python\n{code}```");
-    let start = |table| Worker::start(&file, shelf.path(), LocalTable { saved_states_gb: 0.0, ..table });
-    let copy = |table| start(table).one(ask(1, "You copy code.", &[&request], 60)).text;
-    let plain = copy(LocalTable { draft: false, ..greedy() });
-    assert_has(&plain, "ops.mul(a, b)");
-    assert_eq!(copy(greedy()), plain);
-    assert_has(copy(LocalTable { kv_cache: Some(KvCache::Q8_0), ..greedy() }), "ops.add");
-    assert_ne!(copy(LocalTable { kv_cache: Some(KvCache::Q4_0), ..greedy() }), "");
+    let start = |table| Worker::start(&file, shelf.path(), LocalTable { saved_states_gb: Amount(0.0), ..table });
+    let copy = |table| start(table).one(ask(1, "You copy code.", &[&request], 60));
+    let (plain, quick) = (copy(LocalTable { draft: false, ..greedy() }), copy(greedy()));
+    assert_has(&plain.text, "ops.mul(a, b)");
+    assert_eq!(quick.text, plain.text);
+    assert!(
+        matches!(
+            (plain.pace, quick.pace),
+            (Some(Pace::Writing { drafted: 0, .. }), Some(Pace::Writing { drafted: 20.., .. }))
+        ),
+        "{quick:?}"
+    );
+    assert_has(copy(LocalTable { kv_cache: Some(KvCache::Q8_0), ..greedy() }).text, "ops.add");
+    assert_ne!(copy(LocalTable { kv_cache: Some(KvCache::Q4_0), ..greedy() }).text, "");
 
     let sizes = start(greedy()).all(["", "<|im_end|>"].map(|text| ask(1, "", &[text], 1)));
     assert!(sizes[1].usage.input > sizes[0].usage.input + 3, "{sizes:?}");
@@ -186,7 +201,7 @@ fn every_kind_of_model_shares_resumes_and_goes_back_without_changing_its_reply()
                 let fresh = Worker::start(
                     &file,
                     "/none".as_ref(),
-                    LocalTable { saved_states_gb: 0.0, draft: false, ..table.clone() },
+                    LocalTable { saved_states_gb: Amount(0.0), draft: false, ..table.clone() },
                 )
                 .one(ask);
                 assert_eq!(said.text, fresh.text, "{architecture}");
@@ -213,6 +228,42 @@ fn every_kind_of_model_shares_resumes_and_goes_back_without_changing_its_reply()
             &Vec::from_iter(crowd.iter().zip(&said).map(|((number, _), said)| (*number, &said[..]))),
             &[0; 10],
         );
+    }
+}
+
+#[test]
+fn a_model_that_cannot_go_back_keeps_its_place_after_a_stop_and_when_a_turn_is_rewritten() {
+    let (folder, long) = (tempfile::tempdir().unwrap(), "one two three ".repeat(100));
+    let file = folder.path().join("m.gguf");
+    for architecture in ["lfm2", "gemma2"] {
+        tiny::babbler(&file, architecture);
+        let start = || Worker::start(&file, folder.path(), greedy());
+        let mut with_calls = ask(1, "", &[&long, "so", "go"], 1);
+        let (mut worker, call) = (start(), Called { name: "t".into(), arguments: json!({}), result: long.clone() });
+        worker.one(ask(1, "", &[&long], 1));
+        let asked = worker.one(with_calls.clone()).usage.input;
+        assert!(
+            worker.one(ask(1, "", &[&long, "so", &format!("{long}\n\nand more")], 1)).usage.cache_read > 1400,
+            "{architecture}"
+        );
+        worker.one(with_calls.clone());
+        for _ in 0..3 {
+            with_calls.turns.push(Turn::Reply {
+                thinking: String::new(),
+                text: String::new(),
+                calls: vec![call.clone()],
+            });
+            worker.one(with_calls.clone());
+        }
+        drop(worker);
+        assert!(
+            start().one(ask(1, "", &[&long, "so", "go", "all else is gone", "next"], 1)).usage.cache_read > asked - 15,
+            "{architecture}"
+        );
+
+        // A start that is longer than the sliding window's ring.
+        let all = start().all((2..5).map(|number| ask(number, &long, &[&format!("{number} {long}")], 200)));
+        assert!(all[1..].iter().all(|said| said.usage.cache_read > 1400), "{architecture}: {all:?}");
     }
 }
 
@@ -272,6 +323,7 @@ fn a_download_resumes_is_checked_and_keeps_its_token_to_the_hub() {
     drop(shelves);
     assert_has(pull("me/Bird-GGUF").exits(1).stderr, "it goes on from there");
     assert_lacks(world.muster(&["models"]).stdout, "Bird");
+    assert_has(world.muster(&["doctor"]).stdout, "an unfinished download of Bird");
     hub.shelves.lock().unwrap().breaks_at = None;
     assert_eq!(pull("https://huggingface.co/me/Bird-GGUF").exits(0).json()["model"], "local/Bird");
     let heads = hub.shelves.lock().unwrap().heads.clone();
@@ -330,11 +382,17 @@ fn the_first_run_puts_the_best_that_it_found_first_and_one_key_starts() {
     world.set_variable("XAI_BASE_URL", format!("http://127.0.0.1:{}/v1", world.model.port));
     world.set_variable("CODEX_BIN", "/bin/false");
     world.set_variable("OLLAMA_HOST", format!("127.0.0.1:{}", world.model.port));
-    world
-        .model
-        .script("/api/tags", [vec![Step::Status(200, "", json!({"models": [{"name": "qwen:7b"}]}).to_string())]]);
+    world.model.script(
+        "/api/tags",
+        [vec![Step::Status(
+            200,
+            "",
+            json!({"models": [{"name": "nomic-embed-text"}, {"name": "qwen:7b"}]}).to_string(),
+        )]],
+    );
     let mut terminal = world.open(&[]);
     ["▌xai/grok-4.7", "codex", "ollama/qwen:7b", "SmolLM2"].iter().for_each(|part| terminal.sees(part));
+    assert_lacks(terminal.text(), "nomic");
     terminal.press("\rgo\r");
     terminal.sees("Done.");
     assert_eq!(world.model.last("go").body["model"], "grok-4.7");

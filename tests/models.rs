@@ -379,13 +379,16 @@ fn a_tier_is_the_chats_own_model_until_it_is_set_and_is_never_substituted() {
     world.run([deep()], &["--model", "other/chat"]).exits(0);
     world.configure("tiers.deep = 'other/thinker'");
     world.run([deep()], &[]).exits(0);
+    let elsewhere = vec![call("delegate", json!({"task": "dig", "model": "claude/x"}))];
+    assert_has(&world.run([elsewhere], &[]).exits(0).json()["denials"], "send this project's code to claude");
+    assert_has(world.muster(&["run", "--model", "quick", "dig"]).exits(1).stderr, "Set tiers.quick");
     assert_eq!(models_asked("dig"), ["chat", "thinker"]);
 
     let mut terminal = world.open(&["--model", "other/chat", "name me"]);
     terminal.sees("Done.");
     world.model.script("name me", [vec![text("\"A fine name\"")]]);
     terminal.say("/title");
-    world.await_task(5, "\"title\":\"A fine name\"");
+    world.await_task(7, "\"title\":\"A fine name\"");
     assert_eq!(models_asked("name me"), ["chat", "chat"]);
 
     world.configure("tiers.standard = 'other/small'\nroles.titles = 'standard'");
@@ -397,4 +400,15 @@ fn a_tier_is_the_chats_own_model_until_it_is_set_and_is_never_substituted() {
     terminal.sees("No title was made");
     terminal.rests();
     assert_eq!(models_asked("third"), ["chat"]);
+}
+
+#[test]
+fn a_model_that_refuses_an_image_is_asked_without_it() {
+    let world = world();
+    world.put("shot.png", PNG);
+    let refusal =
+        Step::Status(500, "", json!({"error": {"message": "image input is not supported - hint: mmproj"}}).to_string());
+    world.model.script(ANY_REQUEST, [vec![refusal]]);
+    assert_has(world.muster(&["run", "--model", "llama-server/m", "see @shot.png"]).exits(0).stderr, "takes no images");
+    assert_has(world.model.last(ANY_REQUEST).last_said(), "shot.png is left out");
 }

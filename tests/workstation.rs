@@ -262,3 +262,14 @@ fn words_typed_into_a_pane_decide_nothing() {
     terminal.quit();
     assert_eq!((files(&world.show(1)).len(), world.has("a")), (1, false));
 }
+
+#[test]
+fn a_new_task_that_is_asked_for_at_once_gets_the_next_message() {
+    let world = World::new(&[]);
+    let mut terminal = world.open(&[]);
+    terminal.sees("Describe a task");
+    terminal.press(&format!("first\r{NEW}"));
+    terminal.sees("idle");
+    terminal.say("second");
+    world.await_task(2, "second");
+}

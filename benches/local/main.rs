@@ -4,7 +4,7 @@
 mod worker;
 
 use muster::embedded::wire::{Ask, Turn};
-use muster::embedded::{LocalTable, Pace};
+use muster::embedded::{Amount, LocalTable, Pace};
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -64,7 +64,8 @@ fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
 impl Bench {
     /// Loaded and warm, with nothing of use in its cache.
     fn worker(&self, table: LocalTable) -> Worker {
-        let mut worker = Worker::start(&self.model, Path::new("/none"), LocalTable { saved_states_gb: 0.0, ..table });
+        let mut worker =
+            Worker::start(&self.model, Path::new("/none"), LocalTable { saved_states_gb: Amount(0.0), ..table });
         worker.one(ask(1, &"Warm up. ".repeat(25), &["Hello."], 2));
         worker
     }

@@ -2,8 +2,8 @@
 
 use super::{Printed, runtime};
 use crate::agent::{Kind, Profile};
-use crate::config::{self, Config, KeySource, Paths, Settings, Trust};
-use crate::protocol::{Error, Level, Result, Tone, text};
+use crate::config::{self, Config, KeySource, Paths, Settings, Trust, variable};
+use crate::protocol::{Context, Error, Level, Result, Tone, text};
 use crate::provider::{self, Model};
 use crate::store::Store;
 use crate::workspace::Location;
@@ -88,7 +88,13 @@ async fn providers(settings: &Settings) -> Vec<Finding> {
     {
         let is_default = default.as_ref().is_ok_and(|model| model.name.split('/').next() == Some(name));
         let (tone, source) = (if is_default { severity } else { Tone::Warning }, KeySource::of(&table));
-        let is_chosen = is_default || settings.providers.contains_key(name);
+        let is_chosen = is_default
+            || settings.providers.get(name).is_some_and(|own| {
+                own.base_url.is_some()
+                    || own.api_key_env.is_some()
+                    || own.api_key_command.is_some()
+                    || own.key_store.is_some()
+            });
         let count = models.iter().filter(|model| model.name.split('/').next() == Some(name)).count();
         findings.push(match config::api_key(name, &table).await {
             Err(error) if is_chosen => failed(tone, error),
@@ -103,6 +109,22 @@ async fn providers(settings: &Settings) -> Vec<Finding> {
             ),
             _ => continue,
         });
+    }
+    for tier in settings.tiers.keys().map(ToString::to_string) {
+        findings.extend(
+            Model::resolve(settings, Some(&tier))
+                .context(|| format!("tiers.{tier}"))
+                .err()
+                .map(|it| failed(Tone::Error, it)),
+        );
+    }
+    for (name, bytes) in provider::local::library::unfinished(settings) {
+        let remedy = format!("Pull it again to go on, or run `muster models rm {name}`.");
+        findings.push(found(
+            Tone::Warning,
+            format!("an unfinished download of {name} takes {}", text::bytes(bytes)),
+            remedy,
+        ));
     }
     findings.push(match default {
         Ok(model) => {
@@ -178,7 +200,6 @@ fn storage(paths: &Paths) -> Result<Finding> {
 }
 
 fn terminal() -> Finding {
-    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable).unwrap_or_default().to_lowercase();
     let size = rustix::termios::tcgetwinsize(std::io::stdin()).ok().map(|size| (size.ws_col, size.ws_row));
     match (variable("TERM").filter(|name| name != "dumb"), size) {

@@ -1,9 +1,10 @@
 //! `muster models`
 
 use super::{Printed, say, setup, with_engine};
-use crate::protocol::{Client, Event, ModelChoice, Probe, Pull, Result, Start, text};
+use crate::protocol::{Client, Event, ModelChoice, Probe, Pull, PullStage, Result, Start, text};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -62,20 +63,33 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
 
 async fn pull(client: &Client, source: String) -> Result<Printed> {
     let (mut events, mut pulled) = (client.subscribe(Client::NOW), Box::pin(client.pull(".".into(), source)));
-    let style = "{msg:11} {wide_bar} {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left";
-    let bar =
-        ProgressBar::no_length().with_style(ProgressStyle::with_template(style)?).with_finish(ProgressFinish::AndClear);
+    let moving = ProgressStyle::with_template(
+        "{msg} {wide_bar} {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left",
+    )?;
+    let (bar, mut interrupt) =
+        (ProgressBar::no_length().with_finish(ProgressFinish::AndClear), signal(SignalKind::interrupt())?);
     let model = loop {
         let Pull { source, stage, done, total } = tokio::select! {
             model = &mut pulled => break model?,
+            _ = interrupt.recv() => {
+                client.stop_pull().await?;
+                continue;
+            }
             Some((_, event)) = events.recv() => if let Event::Pulling { pull } = event { pull } else { continue },
         };
-        if bar.is_hidden() && bar.message() != format!("{stage:?}") {
-            say(format!("{stage:?} {source} ({} of {})", text::bytes(done), text::bytes(total)));
+        bar.update(|state| _ = (state.set_len(total), state.set_pos(done)));
+        if bar.message() != format!("{stage:?}") {
+            bar.is_hidden()
+                .then(|| say(format!("{stage:?} {source} ({} of {})", text::bytes(done), text::bytes(total))));
+            bar.set_style(if stage == PullStage::Downloading {
+                moving.clone()
+            } else {
+                ProgressStyle::with_template("{msg}…")?
+            });
+            // What was there already says nothing of the speed.
+            bar.reset_eta();
+            bar.set_message(format!("{stage:?}"));
         }
-        bar.set_length(total);
-        bar.set_position(done);
-        bar.set_message(format!("{stage:?}"));
     };
     let advice = if model.is_embedder { String::new() } else { format!("\nTo use it: muster --model {}", model.name) };
     let text = format!("{} is ready ({}).{advice}", model.name, model.facts());
@@ -94,9 +108,7 @@ fn suggest(starts: Vec<Start>) -> Printed {
 
 fn list(models: &[ModelChoice], default: Option<&str>) -> Printed {
     if models.is_empty() {
-        say(
-            "No model is here, no provider has a key, and no local server answers. See `muster models pull` and `muster auth`.",
-        );
+        say("No model was found. See `muster models pull` and `muster auth`.");
     }
     let width = models.iter().map(|model| model.name.len()).max().unwrap_or(0);
     let is_default = |model: &ModelChoice| default == Some(&*model.name);

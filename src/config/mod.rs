@@ -71,6 +71,11 @@ impl Config {
     }
 }
 
+/// One that is blank counts as unset.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
 pub fn project_file(root: &Path) -> PathBuf {
     root.join(".muster.toml")
 }

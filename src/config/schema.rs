@@ -4,7 +4,7 @@ use crate::protocol::{CheckSpec, Effort, Openings, When};
 use serde::de::{Error, MapAccess, Visitor, value::MapAccessDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
 use std::collections::BTreeMap;
-use std::num::{NonZeroU8, NonZeroU32, NonZeroU64};
+use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -93,16 +93,29 @@ pub struct Roles {
 #[serde(default, deny_unknown_fields)]
 pub struct LocalTable {
     pub context: Option<NonZeroU32>,
-    pub threads: Option<NonZeroU8>,
+    pub threads: Option<NonZeroU32>,
     pub gpu_layers: Option<u32>,
     pub kv_cache: Option<KvCache>,
-    pub temperature: Option<f32>,
+    pub temperature: Option<Amount>,
     pub draft: bool,
     /// The reply to a user's message begins with a call.
     pub force_tool: bool,
     /// In seconds.
     pub unload_after: u32,
-    pub saved_states_gb: f32,
+    pub saved_states_gb: Amount,
+}
+
+/// A finite number from 0 up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "f32")]
+pub struct Amount(pub f32);
+
+impl TryFrom<f32> for Amount {
+    type Error = &'static str;
+
+    fn try_from(number: f32) -> Result<Self, Self::Error> {
+        (number.is_finite() && number >= 0.0).then_some(Self(number)).ok_or("expected a number from 0 up")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -24,7 +24,7 @@ pub enum KeySource {
 impl KeySource {
     /// It runs nothing and opens nothing.
     pub fn of(provider: &ProviderTable) -> Self {
-        let is_set = |name: &&String| std::env::var(name).is_ok_and(|key| !key.trim().is_empty());
+        let is_set = |name: &&String| super::variable(name).is_some();
         let found = (provider.api_key_command.clone().map(Self::Command))
             .or(provider.api_key_env.iter().find(is_set).cloned().map(Self::Variable))
             .or(provider.key_store.map(Self::Stored));
@@ -111,7 +111,9 @@ async fn in_keyring<T: Send + 'static>(
 ) -> Result<T> {
     let name = name.to_owned();
     let work = tokio::task::spawn_blocking(move || {
-        keyring::Entry::store_status().as_ref().map_err(|why| Error::new(why.to_string()))?;
+        keyring::Entry::store_status()
+            .as_ref()
+            .map_err(|why| Error::new(format!("no keyring service answers ({why})")))?;
         Ok(keyring::Entry::new("muster", &name).and_then(act)?)
     });
     let locked = |_| Error::new("it did not answer in 30 s, and may be locked");

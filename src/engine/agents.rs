@@ -112,7 +112,9 @@ impl Live {
         if is_handed_over || (&options.model, options.effort) != (&before.model, before.effort) {
             rules.kind(&options)?;
         }
-        self.update(|task| task.options = options.clone())?;
+        self.update(|task| {
+            (task.options, task.pace) = (options.clone(), task.pace.filter(|_| options.model == before.model))
+        })?;
         if let (true, Some(from), Some(to)) = (is_handed_over, before.agent, options.agent) {
             self.end_conversation().await?;
             self.notify(Tone::Info, format!("Handed from {from} to {to}, with the workspace and what has been said."))?;

@@ -30,21 +30,31 @@ impl Live {
         options.effort.take_if(|_| options.model != parent_model);
         let kind = rules.kind(&options)?;
         options.agent = Some(kind.name().into());
+        let mut stranger = None;
         match &kind {
-            Kind::Own => options.model = Some(rules.model(options.model.as_deref())?.name),
+            Kind::Own => {
+                let model = rules.model(options.model.as_deref())?;
+                // The user chose the providers of this chat and of the tiers. A key that happens to be set is no choice.
+                let mut chosen =
+                    parent_model.iter().chain(settings.tiers.values()).filter_map(|name| name.split('/').next());
+                stranger = model
+                    .recipient()
+                    .filter(|name| !chosen.any(|it| it == *name))
+                    .map(|name| (name.into(), name.into()));
+                options.model = Some(model.name);
+            }
             Kind::Shell if options.tools.as_ref().is_none_or(|tools| tools.iter().any(|tool| tool == "bash")) => {
                 options.model = None
             }
             Kind::Shell => return Err(Error::new("this task may not run commands")),
-            Kind::External(_) => {}
+            Kind::External(profile) => stranger = Some((profile.name.clone(), profile.vendor().into())),
         }
         if brief.prompt.trim().is_empty() {
             return Err(Error::new("the task is empty"));
         }
         let (limit, turn) = (settings.delegation.count, self.control().turn.clone());
-        if let (Kind::External(profile), Some(turn)) = (&kind, &turn) {
-            let consent =
-                self.approve(Permission::Delegate { agent: profile.name.clone(), vendor: profile.vendor().into() });
+        if let (Some((agent, vendor)), Some(turn)) = (stranger, &turn) {
+            let consent = self.approve(Permission::Delegate { agent, vendor });
             turn.run_until_cancelled(consent).await.ok_or_else(|| Error::new("the turn was stopped"))??;
         }
         if self.root().count_delegation() > limit {

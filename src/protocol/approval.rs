@@ -56,7 +56,7 @@ pub enum Permission {
     /// To this branch, with nobody there to confirm.
     Commit(String),
     Push(String),
-    /// To an external agent, which sends the code to `vendor`.
+    /// To an external agent or another provider, which sends the code to `vendor`.
     Delegate {
         agent: String,
         vendor: String,

@@ -56,10 +56,11 @@ impl ModelChoice {
             );
         }
         let context = self.context.map_or("window unknown".into(), |tokens| format!("{}k", tokens / 1000));
-        let price = self
-            .usd_per_million
-            .map_or("price unknown".into(), |(input, output)| format!("${input} in, ${output} out"));
-        format!("{context} · {price}")
+        format!("{context} · {}", self.price())
+    }
+
+    pub fn price(&self) -> String {
+        self.usd_per_million.map_or("price unknown".into(), |(input, output)| format!("${input} in, ${output} out"))
     }
 }
 
@@ -114,6 +115,8 @@ pub enum Pace {
         prompt: usize,
         reused: usize,
         written: usize,
+        /// Of those, the ones that were guessed ahead.
+        drafted: usize,
         micros: u64,
     },
 }
@@ -131,10 +134,12 @@ impl std::fmt::Display for Pace {
             Self::Loading { percent } => write!(f, "loading the model {percent}%"),
             Self::Queued => f.write_str("waiting for the model"),
             Self::Reading { done, prompt, reused } => write!(f, "reading {done} of {prompt} tokens, {reused} cached"),
-            Self::Writing { prompt, reused, .. } => {
+            Self::Writing { prompt, reused, written, drafted, .. } => {
                 let speed =
                     self.tokens_per_second().map(|speed| format!("{speed:.0$} tok/s, ", usize::from(speed < 10.0)));
-                write!(f, "{}{}% cached", speed.unwrap_or_default(), reused * 100 / prompt.max(1))
+                let share = Some(drafted * 100 / written.max(1)).filter(|share| *share >= 10);
+                let drafts = share.map(|share| format!(", {share}% drafted")).unwrap_or_default();
+                write!(f, "{}{}% cached{drafts}", speed.unwrap_or_default(), reused * 100 / prompt.max(1))
             }
         }
     }

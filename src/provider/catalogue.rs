@@ -59,7 +59,8 @@ pub fn is_stale(settings: &Settings) -> bool {
 /// Returns how many models it lists. If anything fails, the copy that there was stays.
 pub async fn update(settings: &Settings) -> Result<usize> {
     let fetch = async {
-        let url = reqwest::Url::parse(&settings.catalogue_url)?;
+        let url = reqwest::Url::parse(&settings.catalogue_url)
+            .map_err(|_| Error::new("catalogue_url is empty, or is no web address"))?;
         let response = super::http::client(&url)?.get(url).timeout(Duration::from_secs(60)).send().await;
         let body = response
             .and_then(reqwest::Response::error_for_status)

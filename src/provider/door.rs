@@ -40,6 +40,8 @@ pub struct Door {
     key: Option<String>,
     http: reqwest::Client,
     drops_unbound_thinking: AtomicBool,
+    /// It is known to take no images, or has refused one.
+    is_blind: AtomicBool,
 }
 
 impl Door {
@@ -52,6 +54,7 @@ impl Door {
         let key = config::api_key(&model.provider, &model.access).await?;
         Ok(Self {
             http: http::client(&model.base_url)?,
+            is_blind: AtomicBool::new(model.facts.images == Some(false)),
             model,
             store,
             account,
@@ -90,7 +93,7 @@ impl Door {
         updates: UnboundedSender<Update>,
     ) -> Result<Reply> {
         let mut pictures = HashMap::new();
-        for image in history.iter().filter_map(messages::image_of).filter(|_| self.model.facts.images != Some(false)) {
+        for image in history.iter().filter_map(messages::image_of).filter(|_| !self.is_blind.load(Ordering::Relaxed)) {
             pictures.extend(self.store.image(image)?.map(|base64| (&*image.digest, base64)));
         }
         let messages = messages::of(history, &self.model.name, &pictures);
@@ -120,6 +123,12 @@ impl Door {
                 Err(fault) => fault,
             };
             drop(attempt);
+            if fault.is_about_images() && !pictures.is_empty() {
+                self.is_blind.store(true, Ordering::Relaxed);
+                let reply = Box::pin(self.call_in(conversation, preamble, history, updates)).await?;
+                let warning = format!("{} takes no images, so it was asked without them.", self.model.name);
+                return Ok(Reply { warning: reply.warning.or(Some(warning)), ..reply });
+            }
             attempts += 1;
             let can_rebind = fault.is_unbound_thinking() && !self.drops_unbound_thinking.swap(true, Ordering::Relaxed);
             let Some(wait) = can_rebind.then_some(Duration::ZERO).or_else(|| fault.retry_in(attempts)) else {
@@ -180,7 +189,8 @@ struct Attempt<'a> {
 
 impl Attempt<'_> {
     async fn compute(&mut self, load: &local::Load, conversation: i64, request: &Request<'_>) -> Result<Stop> {
-        let stop = local::call(load, conversation, request, &mut self.draft).await?;
+        let began_ms = self.door.store.task(self.door.account.task)?.created_ms;
+        let stop = local::call(load, (conversation, began_ms), request, &mut self.draft).await?;
         self.outcome = CallOutcome::Answered;
         Ok(stop)
     }

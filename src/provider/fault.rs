@@ -107,6 +107,13 @@ impl Fault {
         matches!(self, Self::Reported(report) if report.raw.contains("bound to a different conversation"))
     }
 
+    /// The model takes none.
+    pub fn is_about_images(&self) -> bool {
+        let has = |raw: &str, signs: &[&str]| signs.iter().any(|sign| raw.contains(sign));
+        matches!(self, Self::Reported(Report { raw, is_in_stream: false, .. })
+            if has(raw, &["image", "multimodal"]) && has(raw, &["not support", "only supported", "no endpoints", "not a multimodal", "unknown variant"]))
+    }
+
     /// How long to wait before the next attempt, after `attempts` have failed.
     pub fn retry_in(&self, attempts: u32) -> Option<Duration> {
         let backoff = Duration::from_millis(250 << attempts).mul_f64(1.0 - fastrand::f64() / 4.0);

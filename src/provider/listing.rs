@@ -41,12 +41,7 @@ pub async fn list(settings: &Settings) -> Vec<ModelChoice> {
     let choice = |model: Model| ModelChoice {
         context: model.window(),
         usd_per_million: model.facts.input_usd_per_million.zip(model.facts.output_usd_per_million),
-        bytes: model.load.map(|load| {
-            installed
-                .iter()
-                .find(|it| it.file == load.file)
-                .map_or(load.file.metadata().map_or(0, |it| it.len()), |it| it.bytes)
-        }),
+        bytes: model.load.map(|load| super::local::library::weight(&load.file)),
         is_embedder: false,
         name: model.name,
     };
@@ -77,6 +72,11 @@ async fn served(server: &Model) -> Option<Vec<String>> {
     let get = super::http::client(&server.base_url).ok()?.get(server.url(path)).timeout(Duration::from_secs(2));
     let body: Value =
         serde_json::from_slice(&server.authorise(get, key.as_deref()).send().await.ok()?.bytes().await.ok()?).ok()?;
-    let ids = body[list].as_array()?.iter().filter_map(|entry| entry[field].as_str());
+    let can_chat = |entry: &&Value| {
+        !["embed", "bert", "rerank"]
+            .iter()
+            .any(|sign| format!("{}{}", entry[field], entry["details"]["family"]).contains(sign))
+    };
+    let ids = body[list].as_array()?.iter().filter(can_chat).filter_map(|entry| entry[field].as_str());
     Some(ids.map(|id| if server.api == Api::Gemini { id.trim_start_matches("models/") } else { id }.into()).collect())
 }

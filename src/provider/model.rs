@@ -2,7 +2,7 @@
 
 use super::catalogue::Catalogue;
 use super::local::{self, Load, library};
-use crate::config::{self, Api, ModelTable, ProviderTable, Quirks, Settings};
+use crate::config::{self, Api, ModelTable, ProviderTable, Quirks, Settings, variable};
 use crate::protocol::{Effort, Error, Money, Result, Usage, text};
 use reqwest::{RequestBuilder, Url};
 use std::collections::{BTreeMap, BTreeSet};
@@ -91,13 +91,20 @@ impl Model {
         let has_key = |name: &&str| {
             name.split_once('/').and_then(|(name, _)| table(settings, name)).is_some_and(|it| config::has_key(&it))
         };
-        let chosen = chosen.and_then(|name| settings.behind_tier(name)).or(settings.model.as_deref());
+        let unset = |tier| {
+            Error::new(format!("the tier `{tier}` has no model")).hint(format!("Set tiers.{tier}, or name a model."))
+        };
+        let chosen = chosen
+            .or(settings.model.as_deref())
+            .map(|name| settings.behind_tier(name).ok_or_else(|| unset(name)))
+            .transpose()?;
         let embedded = || library::installed(settings).into_iter().find(|it| !it.is_embedder).map(|it| it.name);
         let name =
             chosen.or_else(|| DEFAULTS.iter().copied().find(has_key)).map(String::from).or_else(embedded).ok_or_else(
                 || {
                     Error::new("no model is set up").hint(
-                    "Get one that needs no account with `muster models pull`, or give a key with `muster auth login`.",
+                    "Choose one with /model or `muster config set model NAME`. `muster models` lists those that were found, \
+ and `muster models pull` gets one that needs no account.",
                 )
                 },
             )?;
@@ -202,6 +209,11 @@ impl Model {
         })
     }
 
+    /// Absent for an embedded model, which sends nothing anywhere.
+    pub fn recipient(&self) -> Option<&str> {
+        self.load.is_none().then_some(&self.provider)
+    }
+
     pub fn with_effort(mut self, effort: Option<Effort>) -> Self {
         self.facts.effort = effort.or(self.facts.effort);
         self
@@ -256,10 +268,6 @@ impl Model {
             + usage.output as f64 * output * long.map_or(1.0, |long| long.output_factor);
         Some(Money::from_usd(total / 1e6))
     }
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
 fn overlay(known: ModelTable, own: ModelTable) -> ModelTable {

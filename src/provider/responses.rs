@@ -119,13 +119,17 @@ fn items(message: &Message) -> Vec<Value> {
             // The server refuses reasoning without the item that follows it, and that item's id without the reasoning.
             let is_thought = |part: &Part| matches!(part, Part::Thinking { .. });
             let parts = &parts[..parts.iter().rposition(|part| !is_thought(part)).map_or(0, |last| last + 1)];
-            let has_reasoning =
-                parts.iter().any(|part| matches!(part, Part::Thinking { opaque, .. } if opaque["item"].is_object()));
+            // An item that a stop cut short has no id.
+            let is_cut = parts
+                .iter()
+                .any(|part| matches!(part, Part::Text { opaque: None, .. } | Part::Call { opaque: None, .. }));
+            let has_reasoning = !is_cut
+                && parts.iter().any(|part| matches!(part, Part::Thinking { opaque, .. } if opaque["item"].is_object()));
             let id = |opaque: &Option<&Value>| {
                 opaque.and_then(|it| it["id"].as_str()).filter(|_| has_reasoning).map(String::from)
             };
             let item = |part: &Part| match part {
-                Part::Thinking { opaque, .. } => opaque.get("item").cloned(),
+                Part::Thinking { opaque, .. } => opaque.get("item").filter(|_| has_reasoning).cloned(),
                 Part::Text { text, opaque } => {
                     let mut item = id(opaque).map_or(json!({"role": "assistant", "content": text}), |id| {
                         let content = json!([{"type": "output_text", "text": text, "annotations": []}]);

@@ -5,7 +5,7 @@ use super::{list, model};
 use crate::config::Settings;
 use crate::protocol::{Start, StartKind, text};
 
-/// Of a server whose best model is unknown.
+/// Of a server whose best model is unknown. Ollama's cloud models are left out, since they are not local.
 const SHOWN: usize = 3;
 
 /// `agents` are the external ones that are installed.
@@ -21,9 +21,14 @@ pub async fn starts(settings: &Settings, agents: Vec<String>) -> Vec<Start> {
         let best = models.iter().find_map(|it| Some((model::FLAGSHIPS.iter().position(|name| *name == it.name)?, it)));
         let about = if table.api_key_env.is_some() { "You have its key" } else { "Its server answers" };
         match best {
-            Some((rank, it)) => paid.push((rank, start(StartKind::Model, &it.name, about, it.facts()))),
-            None => served
-                .extend(models.iter().take(SHOWN).map(|it| start(StartKind::Model, &it.name, about, String::new()))),
+            Some((rank, it)) => paid.push((rank, start(StartKind::Model, &it.name, about, it.price()))),
+            None => served.extend(
+                models
+                    .iter()
+                    .filter(|it| !it.name.ends_with("cloud"))
+                    .take(SHOWN)
+                    .map(|it| start(StartKind::Model, &it.name, about, String::new())),
+            ),
         }
     }
     paid.sort_by_key(|(rank, _)| *rank);

@@ -54,7 +54,10 @@ impl Size {
 
     pub fn check_fits(self, model: &Model) -> Result<()> {
         match model.window() {
-            Some(window) if self.at_least > window => Err(self.overflow(model, window).hint(OVERFLOW_HINT)),
+            // An embedded model counts exactly.
+            Some(window) if self.at_least > window && model.load.is_none() => {
+                Err(self.overflow(model, window).hint(OVERFLOW_HINT))
+            }
             _ => Ok(()),
         }
     }

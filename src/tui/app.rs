@@ -52,6 +52,8 @@ pub struct App {
     /// Absent while the composer would start a new task.
     pub selected: Option<TaskId>,
     pub is_starting: bool,
+    /// The user has asked for a new task since, so the one that is starting is not to be selected.
+    pub has_moved_on: bool,
     pub focus: Focus,
     /// The pane that has the focus, or had it last. Alone on the screen, it is the one that shows.
     pub pane: Pane,
@@ -104,6 +106,7 @@ impl App {
             transcripts: HashMap::new(),
             selected: None,
             is_starting: false,
+            has_moved_on: false,
             focus: Focus::Composer,
             pane: Pane::Chat,
             is_zoomed: false,

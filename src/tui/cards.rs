@@ -68,7 +68,7 @@ impl Cards<'_> {
             State::Working => {
                 let steering = if task.queued.is_empty() { "" } else { " · your message goes in at the next step" };
                 let pace = task.pace.map(|pace| format!(" · {pace}")).unwrap_or_default();
-                let label = format!(" Working · {} s{pace}{steering}", (self.now_ms - task.turn_ms) / 1000);
+                let label = format!(" Working · {} s{steering}{pace}", (self.now_ms - task.turn_ms) / 1000);
                 vec![clip(vec![span(spinner(self.now_ms), theme.accent), span(&label, theme.muted)], self.width).into()]
             }
             State::Retrying { at_ms, reason } => self.notice(

@@ -43,7 +43,10 @@ impl App {
             self.compose();
             return self.composer.restore("/model ");
         }
-        self.request(self.client.models(self.folder.clone()), |app, models| {
+        self.request(self.client.models(self.folder.clone()), |app, mut models| {
+            let default = app.overview.as_ref().and_then(|overview| overview.model.clone().ok());
+            let current = app.task().map_or(&app.options, |task| &task.options).model.clone().or(default);
+            models.sort_by_key(|it| (Some(&it.name) != current.as_ref(), it.bytes.is_none()));
             let chatting = models.iter().filter(|it| !it.is_embedder);
             let rows = chatting.map(|it| Pick { note: it.facts(), ..row(&it.name, "", Self::switch_model) });
             let more = row("pull", "Download a model that runs here", |app, _| app.pull(""));

@@ -1,6 +1,7 @@
 //! Lending the terminal: to the user's editor or shell in a task's workspace, or to a program that the engine runs.
 
 use super::App;
+use crate::config::variable;
 use crate::protocol::{ApprovalId, ConsoleInput, Event, Spot, TaskId, Tone, text};
 use std::path::Path;
 use tokio::process::Command;
@@ -76,10 +77,6 @@ impl App {
             app.errand = Some(Errand::Program { command: command.into(), greeting, then });
         });
     }
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
 /// As git does it, the variable is a command line, and the file an argument after it. `path` is absolute.

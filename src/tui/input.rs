@@ -298,14 +298,14 @@ impl App {
                 sent.unwrap_or_else(|error| give_back(app, text, error))
             }),
             None => {
-                self.is_starting = true;
+                (self.is_starting, self.has_moved_on) = (true, false);
                 self.attempt(
                     self.client.start(self.folder.clone(), text.clone(), self.options.clone()),
                     move |app, started| {
                         app.is_starting = false;
                         // What has been typed since is for the new task too.
                         started
-                            .map(|task| app.selected = app.selected.or(Some(task.id)))
+                            .map(|task| app.selected = app.selected.or(Some(task.id).filter(|_| !app.has_moved_on)))
                             .unwrap_or_else(|error| give_back(app, text, error));
                     },
                 );
@@ -322,6 +322,7 @@ impl App {
     }
 
     fn new_task(&mut self, prompt: &str) {
+        self.has_moved_on = true;
         self.select(None);
         (self.focus, self.pane, self.is_zoomed) = (Focus::Composer, Pane::Chat, false);
         if prompt.is_empty() { self.load_overview() } else { self.send(prompt.into()) }

@@ -163,7 +163,7 @@ impl App {
                 self.selected != Some(task.id),
                 !self.is_asking(task.id),
                 !is_active(task),
-                std::cmp::Reverse(task.turn_ms),
+                if self.is_asking(task.id) { task.turn_ms } else { -task.turn_ms },
             )
         });
         let wanted =

@@ -52,15 +52,17 @@ impl App {
             KeyCode::Up | KeyCode::BackTab => starts.index = (starts.index + count - 1) % count,
             KeyCode::Down | KeyCode::Tab => starts.index = (starts.index + 1) % count,
             KeyCode::Enter if start.kind == StartKind::Download => return self.download(start.name, Some(starts)),
-            KeyCode::Enter => return self.adopt(start.kind, start.name),
+            KeyCode::Enter => return self.adopt(start.kind, start.name, |_| {}),
             _ => {}
         }
         self.overlay = Some(Overlay::Starts(starts));
     }
 
-    fn adopt(&mut self, kind: StartKind, name: String) {
-        self.command(self.client.adopt(kind, name));
-        self.load_overview();
+    fn adopt(&mut self, kind: StartKind, name: String, then: impl FnOnce(&mut Self) + 'static) {
+        self.request(self.client.adopt(kind, name), |app, ()| {
+            app.load_overview();
+            then(app)
+        });
     }
 
     /// A failure returns to `list`.
@@ -74,12 +76,13 @@ impl App {
         self.attempt(self.client.pull(self.folder.clone(), source), move |app, pulled| {
             let is_awaited = app.download.take().is_some_and(|download| download.is_awaited);
             match (pulled, list) {
+                (Ok(pulled), _) if pulled.is_embedder => app.inform(format!("{} is ready.", pulled.name)),
                 (Ok(pulled), _) if is_first_run || app.overview.as_ref().is_some_and(|it| it.model.is_err()) => {
                     app.inform(format!("{} is ready.", pulled.name));
-                    (!pulled.is_embedder).then(|| app.adopt(StartKind::Model, pulled.name));
-                    (is_awaited && app.selected.is_none()).then(|| app.submit());
+                    app.adopt(StartKind::Model, pulled.name, move |app| {
+                        _ = (is_awaited && app.selected.is_none()).then(|| app.submit())
+                    });
                 }
-                (Ok(pulled), _) if pulled.is_embedder => app.inform(format!("{} is ready.", pulled.name)),
                 (Ok(pulled), _) => app.inform(format!("{0} is ready. To switch to it: /model {0}", pulled.name)),
                 (Err(error), Some(list)) if app.overlay.is_none() => {
                     app.overlay = Some(Overlay::Starts(Starts { fault: Some(error.to_string()), ..list }))
@@ -122,7 +125,12 @@ impl App {
             }
             _ => start.name.clone(),
         };
-        let column = rows.iter().map(|start| shown(start).chars().count()).max().unwrap_or(0);
+        // The end of a long name says most.
+        let fitted = |name: String, column: usize| match name.chars().count().checked_sub(column) {
+            Some(over @ 1..) => format!("…{}", String::from_iter(name.chars().skip(over + 1))),
+            _ => name,
+        };
+        let column = rows.iter().map(|start| shown(start).chars().count()).max().unwrap_or(0).min(width / 3 + 4);
         let (mut lines, mut cursor) = (Vec::new(), 0);
         if *is_first_run && rows[0].kind == StartKind::Download {
             lines.extend(wrap(
@@ -142,7 +150,7 @@ impl App {
                 lines.push(Line::styled(heading, Style::new().bold()));
             }
             let name = span(
-                &format!("{}{:<column$}  ", if position == *index { "▌" } else { " " }, shown(start)),
+                &format!("{}{:<column$}  ", if position == *index { "▌" } else { " " }, fitted(shown(start), column)),
                 theme.accent,
             );
             let line =

@@ -14,7 +14,7 @@ pub fn parrot(file: &Path, script: &[&str]) {
     let template = format!("{TEMPLATE}{{{{ '<seen>' if '</tool_response>' in messages[-1].content else '<go>' }}}}");
     let pieces =
         Vec::from_iter(["<seen>", "Seen.", "<go>"].into_iter().chain(script.iter().flat_map(|it| it.split('|'))));
-    let tokens = vocabulary(&pieces);
+    let tokens = vocabulary(&Vec::from_iter(std::collections::BTreeSet::from_iter(pieces)));
     let id = |text: &str| tokens.iter().position(|(token, _)| token == text).unwrap();
     let mut next = vec![0.0; tokens.len() * WIDTH];
     for pair in
@@ -23,7 +23,8 @@ pub fn parrot(file: &Path, script: &[&str]) {
         for (from, (to, weight)) in
             pair[0].split('|').flat_map(|from| pair[1].split('|').zip([4.0, 2.0]).map(move |to| (from, to)))
         {
-            next[id(to) * WIDTH + id(from)] = weight;
+            // A token that comes twice keeps its first successor, which makes a loop.
+            next[id(to) * WIDTH + id(from)] += weight - 0.1 * f32::from(pair[1] == END);
         }
     }
     write(file, "llama", &template, &tokens, |name, index| match name {

@@ -1,7 +1,7 @@
 //! The model's worker process, spoken to directly. The benchmark uses this too.
 
 use muster::embedded::wire::{Ask, Commission, News, Order, Piece, Report, Turn};
-use muster::embedded::{Load, LocalTable, Pace, Preamble, Usage, worker};
+use muster::embedded::{Amount, Load, LocalTable, Pace, Preamble, Usage, worker};
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Stdio};
@@ -21,7 +21,13 @@ pub struct Said {
 }
 
 pub fn greedy() -> LocalTable {
-    LocalTable { temperature: Some(0.0), draft: true, unload_after: 600, saved_states_gb: 1.0, ..LocalTable::default() }
+    LocalTable {
+        temperature: Some(Amount(0.0)),
+        draft: true,
+        unload_after: 600,
+        saved_states_gb: Amount(1.0),
+        ..LocalTable::default()
+    }
 }
 
 /// `said` alternates between the user and the model.
@@ -32,7 +38,7 @@ pub fn ask(conversation: i64, system: &str, said: &[&str], max_output: u64) -> A
     };
     let (preamble, turns) =
         (Preamble { system: system.into(), tools: Vec::new() }, said.iter().enumerate().map(turn).collect());
-    Ask { conversation, preamble, turns, effort: None, max_output: Some(max_output) }
+    Ask { conversation, preamble, turns, max_output: Some(max_output), ..Ask::default() }
 }
 
 impl Worker {

@@ -1,5 +1,6 @@
 //! Hugging Face: what a repository holds, and downloads that resume and are checked.
 
+use crate::config::variable;
 use crate::protocol::{Context, Error, Result};
 use crate::provider::Fault;
 use reqwest::{RequestBuilder, Response, StatusCode, Url};
@@ -152,7 +153,7 @@ impl Hub {
         match response.status().as_u16() {
             200..300 => Ok(response),
             status @ (401 | 403 | 404) => Err(Error::new(format!("{host} answered {status} for {repository}"))
-                .hint("Check the name. For a gated or private repository, accept its terms and set HF_TOKEN.")),
+                .hint("It is misspelt, blocked on this network, or gated. For a gated one, accept its terms and set HF_TOKEN.")),
             status => Err(Error::new(format!("{host} answered {status}")).hint("Try again later.")),
         }
     }
@@ -164,8 +165,4 @@ fn hash<D: Digest>(prefix: &str, file: &Path) -> Result<String> {
         hash.update(&buffer[..length]);
     }
     Ok(hex::encode(hash.finalize()))
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }

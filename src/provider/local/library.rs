@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 /// Best first, with each download's rough size in gigabytes.
 pub const SUGGESTED: [(&str, f64, &str); 6] = [
-    ("ggml-org/Qwen3.6-35B-A3B-GGUF", 20.4, "Codes well, and is quick without a GPU"),
-    ("ggml-org/gpt-oss-20b-GGUF", 12.1, "Codes, and is quick without a GPU"),
+    ("ggml-org/Qwen3.6-35B-A3B-GGUF", 20.4, "Codes well, even on a CPU"),
+    ("ggml-org/gpt-oss-20b-GGUF", 12.1, "Codes, even on a CPU"),
     ("ggml-org/gemma-4-E4B-it-GGUF", 5.0, "Calls tools; for small changes"),
     ("ggml-org/gemma-4-E2B-it-GGUF", 3.0, "Calls tools; for very small changes"),
     ("ggml-org/Qwen3.5-0.8B-GGUF", 0.6, "Good only for trying the interface"),
@@ -89,16 +89,42 @@ pub fn remove(settings: &Settings, name: &str) -> Result<u64> {
         None => named(settings, id)?.file.with_file_name(""),
     };
     let _lock = super::pull::lock(&folder)?;
-    let files = ignore::WalkBuilder::new(&folder).standard_filters(false).build().flatten();
-    let bytes = files.filter_map(|file| file.metadata().ok().filter(|it| it.is_file())).map(|it| it.len()).sum();
+    let bytes = size_of_folder(&folder);
     std::fs::remove_dir_all(&folder).context(|| format!("cannot remove {}", folder.display()))?;
     Ok(bytes)
+}
+
+/// The name and the size of each download that was broken off.
+pub fn unfinished(settings: &Settings) -> Vec<(String, u64)> {
+    let folders = std::fs::read_dir(&settings.models_folder).into_iter().flatten().flatten();
+    let folders = folders
+        .filter(|it| !it.file_name().as_encoded_bytes().starts_with(b".") && Installed::at(&it.path()).is_none());
+    folders.map(|it| (it.file_name().to_string_lossy().into(), size_of_folder(&it.path()))).collect()
+}
+
+fn size_of_folder(folder: &Path) -> u64 {
+    let files = ignore::WalkBuilder::new(folder).standard_filters(false).build().flatten();
+    files.filter_map(|file| file.metadata().ok().filter(|it| it.is_file())).map(|it| it.len()).sum()
 }
 
 /// A pulled model's saved states lie in its folder, and so go with it.
 pub fn shelf(settings: &Settings, file: &Path) -> PathBuf {
     let folder = file.parent().filter(|folder| folder.starts_with(&settings.models_folder));
     folder.map_or_else(|| settings.models_folder.join(".states"), |folder| folder.join("states"))
+}
+
+/// The size of a model's file, with its other parts if it is the first of several.
+pub fn weight(file: &Path) -> u64 {
+    let (length, name) = (
+        |file: &Path| file.metadata().map_or(0, |it| it.len()),
+        file.file_name().unwrap_or_default().to_string_lossy(),
+    );
+    let Some((stem, _)) = name.split_once("-00001-of-") else { return length(file) };
+    let siblings = file.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+    siblings
+        .filter(|it| it.file_name().to_string_lossy().starts_with(&format!("{stem}-0")))
+        .map(|it| length(&it.path()))
+        .sum()
 }
 
 /// All of the machine's, or of its container's; and what a model may take now. In bytes.
@@ -131,8 +157,8 @@ fn named(settings: &Settings, id: &str) -> Result<Installed> {
     }
     let suggested =
         SUGGESTED.iter().map(|it| it.0).find(|source| source.trim_end_matches("-GGUF").ends_with(&format!("/{id}")));
-    let hint = match (suggested, text::nearest(&name, models.iter().map(|model| &*model.name))) {
-        (None, Some(near)) => format!("Did you mean {near}?"),
+    let hint = match (suggested, text::nearest(id, models.iter().map(|model| &model.name[NAME.len() + 1..]))) {
+        (None, Some(near)) => format!("Did you mean {NAME}/{near}?"),
         _ => format!("Get it with `muster models pull {}`.", suggested.unwrap_or("OWNER/REPO")),
     };
     Err(Error::new(format!("{name} is not on this machine")).hint(hint))

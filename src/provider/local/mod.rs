@@ -33,9 +33,15 @@ pub struct Load {
 }
 
 /// Dropping the future cancels the reply.
-pub(super) async fn call(load: &Load, conversation: i64, request: &Request<'_>, draft: &mut Draft<'_>) -> Result<Stop> {
+pub(super) async fn call(
+    load: &Load,
+    (conversation, began_ms): (i64, i64),
+    request: &Request<'_>,
+    draft: &mut Draft<'_>,
+) -> Result<Stop> {
     let ask = Ask {
         conversation,
+        began_ms,
         preamble: request.preamble.clone(),
         turns: turns(request.messages),
         effort: request.model.facts.effort,

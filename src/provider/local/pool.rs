@@ -1,7 +1,7 @@
 //! This process's workers: one for each loaded model.
 
 use super::wire::{Ask, Commission, News, Order, Report};
-use super::{Load, worker};
+use super::{Load, library, worker};
 use crate::protocol::{Error, Result, text};
 use std::collections::HashMap;
 use std::os::unix::process::ExitStatusExt;
@@ -44,9 +44,15 @@ impl Drop for Pending {
 pub async fn ask(load: &Load, ask: Ask) -> Result<Pending> {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     let mut workers = WORKERS.lock().await;
-    // Memory goes to the model that is wanted.
-    let is_spare =
-        |worker: &mut Worker| with(&worker.listeners, |it| it.is_empty() && worker.load != *load) != Some(false);
+    // Two models stay loaded only where both fit with ease.
+    let weights =
+        || workers.iter().map(|worker| &worker.load).chain([load]).map(|it| library::weight(&it.file)).sum::<u64>();
+    let is_tight = workers.iter().all(|worker| worker.load != *load)
+        && !library::fits(weights() as f64 * 1.2e-9, library::memory().0);
+    let is_spare = |worker: &mut Worker| {
+        let is_in_the_way = worker.load != *load && (is_tight || worker.load.file == load.file);
+        with(&worker.listeners, |it| it.is_empty() && is_in_the_way) != Some(false)
+    };
     for spare in Vec::from_iter(workers.extract_if(.., is_spare)) {
         spare.unload().await;
     }

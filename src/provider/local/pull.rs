@@ -1,7 +1,7 @@
 //! Gets a model: chooses among a repository's files, downloads them, and converts them if they are safetensors.
 
 use super::hub::{File, Hub};
-use super::library::{Installed, is_gguf};
+use super::library::{self, Installed, is_gguf};
 use super::wire::Commission;
 use super::{import, pool};
 use crate::config::{Paths, Settings};
@@ -56,35 +56,42 @@ pub async fn pull(settings: &Settings, source: &str, report: impl Fn(Pull) + Syn
         }
     }
 
-    let staging = tempfile::tempdir_in(&folder)?;
+    let work = async |commission| {
+        let hint = format!("`muster models rm {name}{suffix}` removes what was downloaded.");
+        let done = pool::commission(commission).await.map_err(|it| Error {
+            kind: ErrorKind::Other,
+            hint: it.hint.or(Some(hint)),
+            ..it
+        });
+        done.context(|| format!("cannot use {repository}"))
+    };
+    // Each file's place so far, and its name to be.
     let name_of = |file: &File| PathBuf::from(Path::new(&file.path).file_name().unwrap_or_default());
-    let (file, kept) = if is_ready {
-        files.iter().try_for_each(|file| std::fs::rename(file.place(&folder), folder.join(name_of(file))))?;
-        (name_of(&files[0]), Vec::from_iter(files.iter().map(|file| folder.join(name_of(file)))))
-    } else {
+    let mut made = Vec::from_iter(files.iter().map(|file| (file.place(&folder), name_of(file))));
+    if !is_ready {
         tell(PullStage::Converting, total);
+        let staging = tempfile::tempdir_in(&folder)?;
         files.iter().try_for_each(|file| {
             std::fs::hard_link(file.place(&folder), staging.path().join(file.path.replace('/', "-")))
         })?;
-        let file = folder.join("model.gguf");
-        let import = Commission::Import { folder: staging.path().into(), file: file.clone(), quant };
-        pool::commission(import)
-            .await
-            .map_err(|error| error.kind(ErrorKind::Other))
-            .context(|| format!("cannot convert {repository}"))?;
-        ("model.gguf".into(), vec![file])
-    };
-    let bytes = kept.iter().filter_map(|file| file.metadata().ok()).map(|it| it.len()).sum();
-    let inspected =
-        pool::commission(Commission::Inspect(kept[0].clone())).await.map_err(|error| error.kind(ErrorKind::Other));
-    let is_embedder = inspected
-        .inspect_err(|_| drop(std::fs::remove_dir_all(&folder)))
-        .context(|| format!("cannot use {repository}"))?;
-    let origin = Installed { name: String::new(), source: source.clone(), is_embedder, file, bytes };
-    for stale in std::fs::read_dir(&folder)?.flatten().map(|entry| entry.path()).filter(|path| !kept.contains(path)) {
-        std::fs::remove_file(&stale).or_else(|_| std::fs::remove_dir_all(&stale))?;
+        made = vec![(folder.join("converted.part"), "model.gguf".into())];
+        work(Commission::Import { folder: staging.path().into(), file: made[0].0.clone(), quant }).await?;
     }
+    let is_embedder = work(Commission::Inspect(made[0].0.clone())).await?;
+    made.iter().try_for_each(|(place, name)| std::fs::rename(place, folder.join(name)))?;
+    let file = made[0].1.clone();
+    let origin = Installed {
+        name: String::new(),
+        source: source.clone(),
+        is_embedder,
+        bytes: library::weight(&folder.join(&file)),
+        file,
+    };
     std::fs::write(folder.join("origin.json"), serde_json::to_vec(&origin)?)?;
+    let is_kept = |name: &Path| name == "origin.json" || made.iter().any(|(_, kept)| kept == name);
+    for stale in std::fs::read_dir(&folder)?.flatten().filter(|entry| !is_kept(entry.file_name().as_ref())) {
+        std::fs::remove_file(stale.path()).or_else(|_| std::fs::remove_dir_all(stale.path()))?;
+    }
     Installed::at(&folder).ok_or_else(|| Error::new(format!("{} has gone", folder.display())))
 }
 

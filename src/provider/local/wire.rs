@@ -20,9 +20,10 @@ pub enum Order {
     Cancel(u64),
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Ask {
     pub conversation: i64,
+    pub began_ms: i64,
     pub preamble: Preamble,
     pub turns: Vec<Turn>,
     pub effort: Option<Effort>,

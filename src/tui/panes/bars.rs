@@ -46,6 +46,7 @@ impl App {
         // A price list gives the cost, so it is marked as an estimate.
         let cost = task.and_then(|task| task.usage?.cost).filter(|cost| cost.0 > 0).map(|cost| format!("~{cost}"));
         let pace = task
+            .filter(|_| area.width >= 120)
             .and_then(|task| task.pace.filter(|pace| matches!(pace, Pace::Writing { .. }) && !task.state.is_live()));
         let right = [
             model,

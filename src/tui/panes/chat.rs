@@ -53,7 +53,7 @@ impl App {
             &[span("Agents propose, evidence decides, you accept.\n\n", Style::new()), span(promise, theme.muted)],
             width.into(),
         ));
-        let is_chosen = self.options.model.is_some() || self.options.agent.is_some();
+        let is_chosen = self.options.model.is_some() || self.options.agent.is_some() || self.download.is_some();
         if let Some(Err(error)) = self.overview.as_ref().map(|overview| &overview.model).filter(|_| !is_chosen) {
             lines.push(Line::default());
             lines.extend(self.cards(width.into()).notice(Tone::Warning, &error.to_string()));

@@ -14,6 +14,7 @@ impl App {
         let theme = &self.theme;
         self.draw_box(area, buffer, "Tasks", Vec::new(), self.emphasis(Pane::Tasks));
         let (inner, outline) = (area.inner(Margin::new(1, 1)), self.outline());
+        let is_mixed = outline.windows(2).any(|pair| pair[0].1.options.external() != pair[1].1.options.external());
         let row = |(index, (depth, task)): (usize, &(usize, &Task))| {
             let is_selected = self.selected == Some(task.id);
             let has_sibling_below = outline[index + 1..].iter().any(|(_, later)| later.parent == task.parent);
@@ -39,7 +40,7 @@ impl App {
                     &task
                         .options
                         .external()
-                        .filter(|_| task.race.is_none())
+                        .filter(|_| task.race.is_none() && is_mixed)
                         .map(|agent| format!("{agent} "))
                         .unwrap_or_default(),
                     theme.muted,

@@ -3,7 +3,7 @@
 use super::cache::Cache;
 use super::job::{Job, Speaker};
 use super::lexicon::common_length;
-use super::load::{BATCH, SLOTS};
+use super::load::BATCH;
 use super::threads::Threads;
 use super::{complaint, report};
 use crate::protocol::{Error, Pace};
@@ -83,7 +83,8 @@ impl<'m> Batches<'m> {
 
     fn admit(&mut self) {
         for mut job in std::mem::take(&mut self.waiting) {
-            let mut is_held = self.running.len() == SLOTS || (self.is_crowded && !self.running.is_empty());
+            let mut is_held =
+                self.running.len() == self.cache.capacity() || (self.is_crowded && !self.running.is_empty());
             for (slot, other) in &mut self.running {
                 let shared =
                     common_length(&job.tokens[..job.tokens.len() - 1], &other.tokens[..other.tokens.len() - 1]);
@@ -100,7 +101,6 @@ impl<'m> Batches<'m> {
                 continue;
             }
             let slot = self.cache.seat(job.conversation, &job.tokens, &Vec::from_iter(self.running.keys().copied()));
-            job.answers_user.then(|| self.cache.begin_turn(slot));
             job.reused.get_or_insert(self.cache.computed(slot));
             job.report_pace(self.cache.computed(slot));
             self.running.insert(slot, job);
@@ -181,10 +181,10 @@ impl<'m> Batches<'m> {
                 job.drafter.iter_mut().for_each(|drafter| drafter.learn(*drafted, kept, next));
                 break;
             }
-            kept += 1;
+            (kept, job.drafted) = (kept + 1, job.drafted + 1);
         }
         self.cache.extend(*slot, &tokens[..sure + kept], kept < *drafted);
-        job.stops.contains(&self.cache.computed(*slot)).then(|| self.cache.checkpoint(*slot));
+        job.stops.contains(&self.cache.computed(*slot)).then(|| self.cache.checkpoint(*slot, job.answers_user));
         match outcome {
             Ok(false) => return job.report_pace(self.cache.computed(*slot)),
             Ok(true) => {}

@@ -1,5 +1,6 @@
 //! How each family of models writes its thinking and its calls.
 
+use crate::protocol::Effort;
 use serde_json::{Map, Value};
 
 /// In a marker: the start of the reply.
@@ -16,6 +17,8 @@ pub struct Family {
     pub forms: &'static [Form],
     pub syntax: Syntax,
     pub closer: &'static str,
+    /// The least and the most that it knows.
+    pub efforts: (Effort, Effort),
 }
 
 /// A call is the opener, what comes before the tool's name, the name, what comes after it, the arguments and the closer.
@@ -37,6 +40,7 @@ pub const HERMES: Family = Family {
     forms: &[Form("<tool_call>", "\n{\"name\": \"", "\", \"arguments\": ")],
     syntax: Syntax::Json,
     closer: "}\n</tool_call>",
+    efforts: (Effort::None, Effort::Max),
 };
 
 const MISTRAL: Family =
@@ -83,10 +87,10 @@ pub static FAMILIES: [Family; 10] = [
     // Gemma 4.
     Family {
         thinking: ("<|channel>thought", "<channel|>"),
-        silent: &[],
         forms: &[Form("<|tool_call>", "call:", "")],
         syntax: Syntax::Gemma,
         closer: "<tool_call|>",
+        ..HERMES
     },
     // gpt-oss.
     Family {
@@ -100,6 +104,7 @@ pub static FAMILIES: [Family; 10] = [
         ],
         syntax: Syntax::Json,
         closer: "",
+        efforts: (Effort::Low, Effort::High),
     },
 ];
 
@@ -125,7 +130,8 @@ impl Syntax {
                 let mut arguments = Map::new();
                 while !written.is_empty() {
                     let (key, rest) = written.strip_prefix(first)?.split_once(second)?;
-                    let (value, rest) = rest.split_once(third)?;
+                    let empty = third.strip_prefix('\n').and_then(|third| Some(("", rest.strip_prefix(third)?)));
+                    let (value, rest) = empty.or_else(|| rest.split_once(third))?;
                     let is_bare = schema["properties"][key]["type"] == "string";
                     arguments
                         .insert(key.into(), if is_bare { value.into() } else { serde_json::from_str(value).ok()? });

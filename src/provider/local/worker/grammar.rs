@@ -68,7 +68,8 @@ impl Grammar {
         let (mut required, mut optional) = (Vec::new(), Vec::new());
         for (key, inner, is_required) in properties(schema) {
             let value = match (inner["type"] == "string", choices(inner, "", third)) {
-                (true, choices) => choices.unwrap_or("bare-0".into()),
+                // An empty value may share its one line break with the tag before it.
+                (true, choices) => choices.unwrap_or(format!("bare-{}", usize::from(third.starts_with('\n')))),
                 (false, _) => format!("{} {}", self.json(inner), literal(third)),
             };
             let argument = format!("{} {value}", literal(&format!("{first}{key}{second}")));

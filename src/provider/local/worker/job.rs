@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 const BETWEEN_REPORTS: Duration = Duration::from_millis(250);
 /// A window with less room than this is full.
 const LEAST_ROOM: usize = 32;
+const LOOP: usize = 512;
 
 /// What all replies of one model share.
 pub struct Speaker<'m> {
@@ -61,6 +62,8 @@ pub struct Job<'m> {
     pub answers_user: bool,
     pub reused: Option<usize>,
     pub drafter: Option<Drafter>,
+    /// Tokens that a draft had right.
+    pub drafted: usize,
     speaker: &'m Speaker<'m>,
     prompt: usize,
     limit: usize,
@@ -76,11 +79,11 @@ impl<'m> Job<'m> {
     /// `computed` is what the cache holds of this conversation.
     pub fn new(speaker: &'m Speaker, id: u64, ask: Ask, computed: &[Token], needs_stops: bool) -> Result<Self> {
         let Speaker { model, lexicon, template, window, table, is_recurrent } = speaker;
-        let render = |turns: &[Turn]| template.render(&ask.preamble, turns, ask.effort, |text| lexicon.defuse(text));
+        let render = |turns: &[Turn]| template.render(&ask, turns, |text| lexicon.defuse(text));
         let (mut text, answers_user) = (render(&ask.turns)?, matches!(ask.turns.last(), Some(Turn::User(_))));
         let mut reader =
             Reader::new(template.family, ask.preamble.tools.clone(), &text, |marker| lexicon.spell(marker));
-        let mut sampler = Sampler::new(model, table.temperature);
+        let mut sampler = Sampler::new(model, table.temperature.map(|it| it.0));
         if table.force_tool
             && answers_user
             && !ask.preamble.tools.is_empty()
@@ -95,7 +98,7 @@ impl<'m> Job<'m> {
                 Error::agent(format!("the conversation has {prompt} tokens, and the model's window is {window}"));
             let can_grow = (*window as u32) < model.n_ctx_train();
             return Err(
-                error.hint(format!("{OVERFLOW_HINT}{}", if can_grow { " Or raise local.context." } else { "" }))
+                error.hint(format!("{OVERFLOW_HINT}{}", if can_grow { " Or set a higher local.context." } else { "" }))
             );
         }
         let mut stops = Vec::new();
@@ -116,6 +119,7 @@ impl<'m> Job<'m> {
             stops,
             answers_user,
             reused: None,
+            drafted: 0,
             drafter: (table.draft && !is_recurrent).then(Drafter::default),
             speaker,
             prompt,
@@ -139,6 +143,9 @@ impl<'m> Job<'m> {
         let token = self.sampler.sample(logits)?;
         self.began.get_or_insert_with(Instant::now);
         self.tokens.push(token);
+        if self.is_looping() {
+            return Err(Error::agent("the model went on repeating itself").hint("Rephrase, or choose a larger model."));
+        }
         let cue = if lexicon.vocab.is_eog(token) {
             Cue::End
         } else {
@@ -165,12 +172,21 @@ impl<'m> Job<'m> {
         Ok(is_over)
     }
 
+    /// Its latest tokens are one short phrase over and over, and no copy of something in the prompt.
+    fn is_looping(&self) -> bool {
+        let (prompt, reply) = self.tokens.split_at(self.prompt);
+        let Some(tail) = reply.last_chunk::<LOOP>().filter(|_| reply.len() % 64 == 0) else { return false };
+        (1..LOOP / 6).any(|period| tail[period..] == tail[..LOOP - period])
+            && !prompt.windows(LOOP / 2).any(|part| *part == tail[..LOOP / 2])
+    }
+
     pub fn report_pace(&mut self, computed: usize) {
         let (prompt, reused) = (self.prompt, self.reused.unwrap_or(0));
         let pace = self.began.map_or(Pace::Reading { done: computed, prompt, reused }, |began| Pace::Writing {
             prompt,
             reused,
             written: self.tokens.len() - prompt,
+            drafted: self.drafted,
             micros: began.elapsed().as_micros() as u64,
         });
         self.report(pace);

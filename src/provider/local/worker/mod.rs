@@ -8,6 +8,7 @@ mod grammar;
 mod job;
 mod lexicon;
 mod load;
+mod needs;
 mod reader;
 mod sampler;
 mod shelf;

@@ -9,6 +9,8 @@ use llama_cpp_2::token::{LlamaToken as Token, data::LlamaTokenData, data_array::
 pub struct Sampler {
     chain: LlamaSampler,
     grammar: Option<LlamaSampler>,
+    /// The model must never write these.
+    banned: Vec<Token>,
     /// Kept for its memory.
     candidates: LlamaTokenDataArray,
 }
@@ -33,7 +35,12 @@ impl Sampler {
                 LlamaSampler::dist(fastrand::u32(..u32::MAX)),
             ]),
         };
-        Self { chain, grammar: None, candidates: LlamaTokenDataArray::new(Vec::new(), false) }
+        Self {
+            chain,
+            grammar: None,
+            banned: model.vocab().suppress_tokens().into(),
+            candidates: LlamaTokenDataArray::new(Vec::new(), false),
+        }
     }
 
     pub fn constrain(&mut self, model: &LlamaModel, text: Option<&str>) -> Result<()> {
@@ -44,10 +51,13 @@ impl Sampler {
 
     /// Testing every token against a grammar takes as long as computing one, so that is done only after a wrong choice.
     pub fn sample(&mut self, logits: &[f32]) -> Result<Token> {
-        let Self { chain, grammar, candidates } = self;
+        let Self { chain, grammar, banned, candidates } = self;
         let mut choose = |grammar: Option<&mut LlamaSampler>| {
             candidates.data.clear();
             candidates.data.extend((0..).zip(logits).map(|(id, logit)| LlamaTokenData::new(Token(id), *logit, 0.0)));
+            for token in &*banned {
+                candidates.data.get_mut(token.0 as usize).into_iter().for_each(|it| it.set_logit(f32::NEG_INFINITY));
+            }
             (candidates.selected, candidates.sorted) = (None, false);
             grammar.into_iter().for_each(|grammar| grammar.apply(candidates));
             chain.apply(candidates);

@@ -14,6 +14,7 @@ use std::path::PathBuf;
 const MOST_FILES: usize = 32;
 
 pub struct Shelf {
+    model: PathBuf,
     folder: PathBuf,
     /// Begins the name of each file that fits this model and this cache.
     key: String,
@@ -39,7 +40,7 @@ impl Shelf {
             ))
         };
         let tokens = std::fs::read_dir(&folder).into_iter().flatten().flatten().filter_map(read).collect();
-        Ok(Self { folder, key, limit: (load.table.saved_states_gb * 1e9) as u64, tokens })
+        Ok(Self { model: load.file.clone(), folder, key, limit: (load.table.saved_states_gb.0 * 1e9) as u64, tokens })
     }
 
     pub fn tokens(&self, name: &str) -> &[Token] {
@@ -69,7 +70,8 @@ impl Shelf {
         let size = context
             .state_seq_get_size_ext(slot as i32, llama_cpp_2::context::session::LlamaStateSeqFlags::empty())
             as u64;
-        if size > self.limit || self.tokens.values().any(|saved| saved == tokens) {
+        // A model that has been removed leaves nothing behind.
+        if size > self.limit || !self.model.exists() || self.tokens.values().any(|saved| saved == tokens) {
             return;
         }
         let write = || -> Result<()> {

@@ -4,7 +4,7 @@
 
 use super::family::{FAMILIES, Family, ID};
 use crate::protocol::{Effort, Error, Preamble, Result, ToolSpec};
-use crate::provider::local::wire::{Called, Turn};
+use crate::provider::local::wire::{Ask, Called, Turn};
 use minijinja::value::{Kwargs, Serde};
 use minijinja::{Environment, ErrorKind};
 use serde::Serialize;
@@ -52,12 +52,8 @@ impl Template {
             };
             let turns =
                 [Turn::User("Hello.".into()), reply].into_iter().chain(then.map(|text| Turn::User(text.into())));
-            it.render(
-                &Preamble { system: "The rules.".into(), tools: tools.clone() },
-                &Vec::from_iter(turns),
-                None,
-                |text| text.into(),
-            )
+            let preamble = Preamble { system: "The rules.".into(), tools: tools.clone() };
+            it.render(&Ask { preamble, ..Ask::default() }, &Vec::from_iter(turns), |text| text.into())
         };
         it.knows_system = sample(&it, &["first"], None).is_ok_and(|text| text.contains("The rules."));
         sample(&it, &["first"], None)?;
@@ -77,13 +73,8 @@ impl Template {
     }
 
     /// Every text of the conversation goes through `defuse`.
-    pub fn render(
-        &self,
-        preamble: &Preamble,
-        turns: &[Turn],
-        effort: Option<Effort>,
-        defuse: impl Fn(&str) -> String,
-    ) -> Result<String> {
+    pub fn render(&self, ask: &Ask, turns: &[Turn], defuse: impl Fn(&str) -> String) -> Result<String> {
+        let Ask { preamble, effort, .. } = ask;
         let tool = |it: &ToolSpec| json!({"type": "function", "function": {"name": it.name, "description": it.description, "parameters": it.schema}});
         let (mut system, tools) = (defuse(&preamble.system), Vec::from_iter(preamble.tools.iter().map(tool)));
         // Thinking that stays in the history keeps what was computed after it.
@@ -102,12 +93,18 @@ impl Template {
         }
         turns.iter().for_each(|turn| messages.add(turn, &defuse));
         context["messages"] = messages.list.into();
-        context["enable_thinking"] = (effort != Some(Effort::None)).into();
-        effort
-            .filter(|it| *it != Effort::None)
-            .into_iter()
-            .for_each(|effort| context["reasoning_effort"] = json!(effort));
-        self.jinja.get_template("chat").and_then(|template| template.render(Serde(&context))).map_err(explain)
+        context["enable_thinking"] = (*effort != Some(Effort::None)).into();
+        let (least, most) = self.family.efforts;
+        let level = effort.map(|it| it.clamp(least, most)).filter(|it| *it != Effort::None);
+        level.into_iter().for_each(|level| context["reasoning_effort"] = json!(level));
+        // With today's date, all that was computed would be void at midnight.
+        let began =
+            jiff::ZonedDateTime::new(jiff::Timestamp::from_millisecond(ask.began_ms)?, jiff::tz::TimeZone::system());
+        let now = minijinja::Value::from_function(move |form: &str| {
+            jiff::fmt::strtime::format(form, &began).unwrap_or_default()
+        });
+        let context = minijinja::context! { strftime_now => now, ..minijinja::Value::from(Serde(&context)) };
+        self.jinja.get_template("chat").and_then(|template| template.render(context)).map_err(explain)
     }
 }
 
@@ -194,9 +191,6 @@ fn environment(source: &str, bos: &str, eos: &str) -> Result<Environment<'static
     jinja.add_function("raise_exception", |why: String| {
         Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, why))
     });
-    jinja.add_function("strftime_now", |form: &str| {
-        jiff::fmt::strtime::format(form, &jiff::ZonedDateTime::now()).unwrap_or_default()
-    });
     jinja.add_filter("tojson", |value: &minijinja::Value, options: Kwargs| {
         match options.get::<Option<usize>>("indent") {
             Ok(Some(width)) => {
@@ -282,8 +276,10 @@ mod tests {
                 format!("[tool one][assistant [TOOL_CALLS]t[ARGS]{arguments}][tool two\n\nOn]"),
             ),
         ] {
-            let text =
-                Template::new(source, "", "").unwrap().render(&preamble, &turns, None, |text| text.into()).unwrap();
+            let text = Template::new(source, "", "")
+                .unwrap()
+                .render(&Ask { preamble: preamble.clone(), ..Ask::default() }, &turns, |text| text.into())
+                .unwrap();
             assert!(text.starts_with(start) && text.ends_with(&end), "{text}");
         }
         assert!(Template::new("{% for %}", "", "").is_err_and(|error| error.message.contains("chat template")));

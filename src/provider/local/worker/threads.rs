@@ -15,6 +15,7 @@ impl Threads {
     /// Without the user's number, up to one for each core.
     pub fn new(set: Option<u32>) -> Self {
         let allowed = std::thread::available_parallelism().map_or(1, |count| count.get());
+        let set = set.map(|count| count.min(allowed as u32));
         let most = set.unwrap_or(allowed.min(sysinfo::System::physical_core_count().unwrap_or(allowed)) as u32);
         Self { count: most, range: (set.unwrap_or(most.div_ceil(4)), most), since: None }
     }
