@@ -14,6 +14,7 @@ mod embedded;
 mod evidence;
 mod exchanges;
 mod external;
+mod interface;
 mod landing;
 mod models;
 mod projects;

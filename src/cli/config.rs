@@ -77,8 +77,12 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
         Action::Set { key, value, target } => {
             let file = file(target);
             match key.as_str() {
-                "theme" => drop(Look::named(&value, "default")?),
-                "keymap" => drop(Look::named("dark", &value)?),
+                "theme" | "keymap" => {
+                    let mut settings = crate::config::Settings::default();
+                    let name = |wanted, usual: &str| if key == wanted { value.clone() } else { usual.into() };
+                    (settings.theme, settings.keymap) = (name("theme", "auto"), name("keymap", "default"));
+                    Look::of(&paths, &settings)?;
+                }
                 "agent" => {
                     let settings = Config::load(&paths, &root, &Trust::default())?.settings;
                     Kind::named(&value, &settings).map(drop).map_err(|error| error.kind(ErrorKind::Other))?

@@ -5,6 +5,7 @@ mod choice;
 mod clean;
 mod config;
 mod doctor;
+mod manual;
 mod models;
 mod paths;
 mod progress;
@@ -64,6 +65,10 @@ enum Command {
     Trust(Reporting<trust::Arguments>),
     /// Show where Muster keeps things
     Paths(Reporting<paths::Arguments>),
+    /// Print the script that completes commands in a shell
+    Completions(manual::Completions),
+    /// Print the manual page, for `muster man | man -l -`
+    Man,
 }
 
 #[derive(clap::Args)]
@@ -153,6 +158,8 @@ pub fn main() -> ExitCode {
         Some(Command::Doctor(command)) => command.finish(doctor::run),
         Some(Command::Config(command)) => command.finish(config::run),
         Some(Command::Trust(command)) => command.finish(trust::run),
+        Some(Command::Completions(shell)) => print(manual::completions(shell, Arguments::command()), Format::Text),
+        Some(Command::Man) => print(manual::page(Arguments::command()), Format::Text),
         Some(Command::Paths(command)) => command.finish(paths::run),
     })
 }

@@ -69,7 +69,7 @@ fn enter(arguments: Arguments, claim: Claim) -> Result<Printed> {
     let setup =
         Setup { attendance: Attendance::Attended, watch: Watch::Events, no_sandbox: arguments.no_sandbox, ..setup()? };
     let root = Location::of(&arguments.workdir, &setup.paths)?.root;
-    let look = Look::of(&Config::load(&setup.paths, &root, &setup.trust)?.settings)?;
+    let look = Look::of(&setup.paths, &Config::load(&setup.paths, &root, &setup.trust)?.settings)?;
     if !std::io::stdin().is_terminal() || !std::io::stdout().is_terminal() {
         let error = Error::new("the workstation needs a terminal").hint("Use `muster run TASK` in a script.");
         return Err(error.kind(ErrorKind::Usage));

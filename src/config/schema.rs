@@ -1,6 +1,6 @@
 //! The form of `config.toml` and `.muster.toml`. Default values are in `defaults.toml`.
 
-use crate::protocol::{CheckSpec, Effort, Openings, When};
+use crate::protocol::{Appearance, Arrangement, CheckSpec, Effort, Openings, When};
 use serde::de::{Error, MapAccess, Visitor, value::MapAccessDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
 use std::collections::BTreeMap;
@@ -26,6 +26,9 @@ pub struct Settings {
     pub agent: String,
     pub theme: String,
     pub keymap: String,
+    pub ascii: bool,
+    pub mouse: bool,
+    pub layout: Arrangement,
     pub notify: Notify,
     pub repairs: u32,
     /// In seconds.
@@ -42,6 +45,17 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn appearance(&self) -> Appearance {
+        let Self { theme, keymap, ascii, mouse, layout, .. } = self;
+        Appearance {
+            theme: theme.clone(),
+            keymap: keymap.clone(),
+            is_ascii: *ascii,
+            takes_mouse: *mouse,
+            layout: layout.clone(),
+        }
+    }
+
     /// The model that a name stands for. A tier that is not set stands for none, and so for the chat's own.
     pub fn behind_tier<'a>(&'a self, name: &'a str) -> Option<&'a str> {
         match Tier::deserialize(serde::de::value::StrDeserializer::<serde::de::value::Error>::new(name)) {

@@ -114,7 +114,25 @@ impl Engine {
             Command::RemoveModel { folder, name } => {
                 Reply::RemoveModel(provider::local::library::remove(&self.settings(&folder)?, &name)?)
             }
-            Command::Adopt { kind, name } => Reply::Adopt(self.adopt_start(kind, &name)?),
+            Command::Prefer { what, value } => Reply::Prefer(crate::config::set(
+                &self.setup.paths.config,
+                &format!("{what:?}").to_lowercase(),
+                &value,
+            )?),
+            Command::Unsend { task } => Reply::Unsend(self.own(task).await?.unsend()?),
+            Command::Export { task, file } => Reply::Export(self.export(task, &file)?),
+            Command::Said { folder } => Reply::Said(self.store.said(&self.locate(&folder)?.root)?),
+            Command::Search { folder, task, query } => {
+                // On a connection of its own, a long search holds up no task.
+                let (root, database) = (self.locate(&folder)?.root, self.setup.paths.database());
+                Reply::Search(
+                    crate::workspace::blocking(move || {
+                        crate::store::Store::open(&database)?.search(&root, task, &query)
+                    })
+                    .await?,
+                )
+            }
+            Command::Files { folder } => Reply::Files(self.files(folder).await?),
             Command::Retitle { task, title } => Reply::Retitle(self.own(task).await?.retitle(title).await?),
             Command::TestModel { folder, model } => Reply::TestModel(self.test_model(&folder, model).await?),
             Command::UpdateCatalogue { folder } => Reply::UpdateCatalogue(self.update_catalogue(&folder).await?),
@@ -189,6 +207,7 @@ impl Engine {
         Ok(Overview {
             branch: project.branch(),
             model,
+            appearance: rules.config.settings.appearance(),
             has_chosen: rules.config.settings.model.is_some() || rules.config.settings.agent != "muster",
             warnings: rules.config.warnings,
             has_seen_card: self.setup.paths.card(&root).exists(),

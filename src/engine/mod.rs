@@ -26,6 +26,7 @@ mod sync;
 mod titles;
 mod turn;
 mod upkeep;
+mod words;
 
 use crate::config::{Config, Paths, Trust};
 use crate::protocol::{Client, Envelope, Level, ProcessId, Result, Task, TaskId};

@@ -3,7 +3,7 @@
 use super::commands::new_task;
 use super::{Engine, locked};
 use crate::protocol::{
-    Context, Error, Event, Image, ModelChoice, Options, Probe, Pull, PullStage, Result, StartKind, Task, is_image_name,
+    Context, Error, Event, Image, ModelChoice, Options, Probe, Pull, PullStage, Result, Task, is_image_name,
 };
 use crate::provider::{self, Account, Door};
 use std::io::Read;
@@ -42,10 +42,6 @@ impl Engine {
             pulled = provider::local::pull(&settings, source, report) => Ok(pulled?.choice()),
             () = self.pulls_stopped.notified() => Err(Error::new("the download was stopped").hint("The next goes on from there.")),
         }
-    }
-
-    pub(super) fn adopt_start(&self, kind: StartKind, name: &str) -> Result<()> {
-        crate::config::set(&self.setup.paths.config, if kind == StartKind::Agent { "agent" } else { "model" }, name)
     }
 
     /// Any other agent gets the message as it is.

@@ -146,8 +146,12 @@ commands! {
     stop_pull: StopPull {} -> ();
     /// Returns the bytes freed.
     remove_model: RemoveModel { folder: PathBuf, name: String } -> u64;
-    /// Makes this model or agent the user's default.
-    adopt: Adopt { kind: StartKind, name: String } -> ();
+    /// Writes it into the user's settings.
+    prefer: Prefer { what: Preference, value: String } -> ();
+    /// Takes back the latest message that the agent has yet to get.
+    unsend: Unsend { task: TaskId } -> String;
+    /// Writes the transcript as Markdown, and returns where.
+    export: Export { task: TaskId, file: PathBuf } -> PathBuf;
     /// Without a title, a model makes one.
     retitle: Retitle { task: TaskId, title: Option<String> } -> ();
     /// Returns how many models it lists.
@@ -177,6 +181,11 @@ commands! {
     /// Best first. It takes as long as `models`.
     starts: Starts { folder: PathBuf } -> Vec<Start>;
     downloads: Downloads { folder: PathBuf } -> Vec<Start>;
+    /// The user's messages in this project, latest first.
+    said: Said { folder: PathBuf } -> Vec<String>;
+    /// In one task, or in all of the project's. Latest first.
+    search: Search { folder: PathBuf, task: Option<TaskId>, query: String } -> Vec<Hit>;
+    files: Files { folder: PathBuf } -> Vec<String>;
     sandbox: Sandbox { folder: PathBuf } -> Level;
     /// Newest first: those of the project that holds `folder`, or all.
     tasks: Tasks { folder: Option<PathBuf>, before: Option<TaskId>, limit: usize } -> Vec<Task>;
@@ -205,6 +214,7 @@ pub struct Overview {
     pub has_seen_card: bool,
     /// The settings name a model, or another agent.
     pub has_chosen: bool,
+    pub appearance: Appearance,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

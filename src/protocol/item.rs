@@ -45,6 +45,17 @@ impl Entry {
         Self::Notice { tone, text: text.into() }
     }
 
+    /// As the user would copy it, or search in it.
+    pub fn whole_text(&self) -> String {
+        match self {
+            Self::Call(call @ Call { state: CallState::Done(outcome), .. }) => {
+                format!("{}\n{}", call.subject(), outcome.text)
+            }
+            Self::Call(call) => call.subject(),
+            other => std::mem::take(other.clone().growing_text()),
+        }
+    }
+
     /// The part that grows while the entry streams.
     pub fn growing_text(&mut self) -> &mut String {
         match self {
@@ -159,6 +170,13 @@ pub const SHELL_CALL: &str = "shell";
 
 /// The summary of an external agent's call that outlasted its turn.
 pub const NO_RESULT: &str = "no result yet";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hit {
+    pub task: super::TaskId,
+    pub item: ItemId,
+    pub excerpt: String,
+}
 
 /// One page of a transcript, oldest first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -16,6 +16,36 @@ pub struct Desk {
     pub options: Options,
 }
 
+/// The settings that only the screen needs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Appearance {
+    pub theme: String,
+    pub keymap: String,
+    pub is_ascii: bool,
+    pub takes_mouse: bool,
+    pub layout: Arrangement,
+}
+
+/// Each width is a percentage of the screen's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Arrangement {
+    pub tasks: Option<f32>,
+    pub review: Option<f32>,
+    pub hides_tasks: bool,
+    pub hides_review: bool,
+}
+
+/// A setting that the workstation keeps for the user.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Preference {
+    Model,
+    Agent,
+    Theme,
+    Keymap,
+    Layout,
+}
+
 /// A running Muster, as others find it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Presence {

@@ -53,6 +53,15 @@ pub fn bytes(count: u64) -> String {
     if count < 999_500_000 { format!("{:.0} MB", count as f64 / 1e6) } else { format!("{:.1} GB", count as f64 / 1e9) }
 }
 
+pub fn age(millis: i64) -> String {
+    match millis / 60_000 {
+        ..1 => "just now".into(),
+        minutes @ 1..60 => format!("{minutes} min ago"),
+        minutes @ 60..2880 => format!("{} h ago", minutes / 60),
+        minutes => format!("{} days ago", minutes / 1440),
+    }
+}
+
 pub fn duration(millis: u64) -> String {
     match millis / 1000 {
         0 if millis < 100 => format!("{millis} ms"),

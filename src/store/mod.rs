@@ -7,6 +7,7 @@ mod images;
 mod items;
 mod ledger;
 mod reviews;
+mod search;
 mod tasks;
 mod turns;
 

@@ -31,6 +31,9 @@ actions! {
     Command {
         New "new" "Start another task",
         NextTask "next-task" "Select the next task",
+        Tasks "tasks" "Go to an open task by name",
+        Conversations "conversations" "Reopen an earlier conversation",
+        Find "find" "Search all conversations: /find [TEXT]",
         Stop "stop" "Stop the task, its checks and its sub-agents",
         Resume "resume" "Carry on with a task that failed or was stopped",
         Answer "answer" "Go to what needs you next: a request, or a finished task",
@@ -48,7 +51,7 @@ actions! {
         Shell "shell" "Open a shell in the workspace",
         CopyOut "copy-out" "Copy out ignored files that the task made",
         Files "files" "Go to a file of the diff by name",
-        Search "search" "Search the diff",
+        Search "search" "Search the diff if it has the focus, or else the conversation",
         Split "split" "Show the diff side by side, or in one column",
         LastTurn "last-turn" "Show only the last turn's diff, or the whole task's",
         Rewind "rewind" "Take files and conversation back to an earlier turn",
@@ -72,15 +75,29 @@ actions! {
         Thinking "thinking" "Unfold or fold all thinking",
         Details "details" "Unfold or fold all tool output",
         Zoom "zoom" "Give the pane the whole screen, or give it back",
+        Wider "wider" "Make the pane wider",
+        Narrower "narrower" "Make the pane narrower",
+        Hide "hide" "Hide the pane; from the chat, hide or show all others",
+        Copy "copy" "Copy the message at the cursor, or the last reply",
+        CopyCode "copy-code" "Copy a code block of it",
+        Export "export" "Write the conversation as Markdown: /export [FILE]",
+        History "history" "Search your earlier messages",
+        EditDraft "edit-draft" "Write the message in your editor",
+        Theme "theme" "Switch theme: /theme [NAME]",
+        Keymap "keymap" "Switch keymap: /keymap [NAME]",
         Close "close" "Put the task away; muster --resume brings it back",
         Commands "commands" "List every command with its key",
+        Help "help" "List every key",
         Detach "detach" "Leave the screen, and let the tasks carry on",
         Quit "quit" "Leave Muster",
     }
     Key {
         Send "send" "Send the message, or steer the turn",
         Newline "newline" "Start a new line",
+        UndoTyping "undo-typing" "Undo an edit of the draft",
+        RedoTyping "redo-typing" "Redo it",
         Compose "compose" "Return to the composer",
+        Leave "leave" "Leave the composer for the transcript, or end a selection",
         NextPane "next-pane" "Focus the next pane",
         PreviousPane "previous-pane" "Focus the previous pane",
         Up "up" "Move up",
@@ -91,6 +108,9 @@ actions! {
         PageDown "page-down" "Scroll down a page",
         Top "top" "Go to the start",
         Bottom "bottom" "Go to the end",
+        NextItem "next-item" "Put the cursor on the next message, thought or call",
+        PreviousItem "previous-item" "Put it on the previous one",
+        Fold "fold" "Unfold or fold the one at the cursor",
         NextFile "next-file" "Go to the next file of the diff",
         PreviousFile "previous-file" "Go to the previous file of the diff",
         NextHunk "next-hunk" "Go to the next hunk",
@@ -113,6 +133,12 @@ actions! {
         Interrupt "interrupt" "Stop the task, or clear the draft, or quit",
         Redraw "redraw" "Draw the screen afresh",
         Suspend "suspend" "Return to the shell; with tasks at work, detach",
+    }
+}
+
+impl Action {
+    pub fn row(self) -> &'static Row {
+        &ACTIONS[self as usize]
     }
 }
 

@@ -15,8 +15,8 @@ use super::theme::Theme;
 use super::transcript::{PAGE, Transcript};
 use super::{Look, Opening, Parting};
 use crate::protocol::{
-    Approval, ApprovalId, Client, Desk, Event, Level, Options, Overview, ProcessId, Request, Result, State, Task,
-    TaskId, Tone,
+    Appearance, Approval, ApprovalId, Client, Desk, Event, Level, Options, Overview, ProcessId, Request, Result, State,
+    Task, TaskId, Tone,
 };
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -41,6 +41,13 @@ pub struct App {
     pub client: Client,
     pub theme: Theme,
     pub keymap: Keymap,
+    pub look: super::look::Source,
+    pub background: super::background::Listener,
+    /// The keys of a chord so far.
+    pub chord: String,
+    pub mouse: super::mouse::Mouse,
+    /// To be sent after the next frame.
+    pub for_terminal: String,
     pub root: PathBuf,
     pub folder: PathBuf,
     /// For new tasks.
@@ -97,6 +104,11 @@ impl App {
             client,
             theme: look.theme,
             keymap: look.keymap,
+            look: look.source,
+            background: Default::default(),
+            chord: String::new(),
+            mouse: Default::default(),
+            for_terminal: String::new(),
             root: opening.root,
             folder: opening.folder,
             options: opening.options,
@@ -300,6 +312,11 @@ impl App {
     pub fn load_overview(&mut self) {
         self.request(self.client.overview(self.folder.clone()), |app, overview| {
             let before = app.overview.replace(overview.clone());
+            if before.as_ref().is_some_and(|before| before.appearance != overview.appearance) {
+                app.look.appearance =
+                    Appearance { takes_mouse: app.look.appearance.takes_mouse, ..overview.appearance };
+                app.reload_look();
+            }
             if before.is_none() && !overview.has_chosen {
                 app.offer_starts();
             }

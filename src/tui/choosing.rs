@@ -1,7 +1,7 @@
 //! Choosing the agent, the model and its effort: for the selected task, or else for new ones.
 
 use super::App;
-use super::overlay::Pick;
+use super::picker::Pick;
 use crate::protocol::{Effort, Options, Tone};
 
 impl App {

@@ -18,6 +18,7 @@ pub struct Composer(TextArea<'static>);
 impl Default for Composer {
     fn default() -> Self {
         let mut area = TextArea::default();
+        area.set_max_histories(2000);
         area.set_wrap_mode(WrapMode::WordOrGlyph);
         // The terminal's own cursor marks the caret.
         area.set_cursor_style(Style::new());
@@ -45,6 +46,38 @@ impl Composer {
 
     pub fn insert(&mut self, text: &str) {
         self.0.insert_str(text::inert(&text.replace("\r\n", "\n").replace('\r', "\n")));
+    }
+
+    /// Undo brings the draft back.
+    pub fn replace(&mut self, text: &str) {
+        self.0.select_all();
+        self.0.delete_char();
+        self.0.cancel_selection();
+        self.insert(text);
+    }
+
+    pub fn undo(&mut self) {
+        self.0.undo();
+    }
+
+    pub fn redo(&mut self) {
+        self.0.redo();
+    }
+
+    pub fn is_at_word_start(&self) -> bool {
+        let cursor = self.0.cursor();
+        cursor
+            .1
+            .checked_sub(1)
+            .and_then(|before| self.0.lines()[cursor.0].chars().nth(before))
+            .is_none_or(char::is_whitespace)
+    }
+
+    /// Returns whether the caret moved.
+    pub fn step(&mut self, key: KeyEvent) -> bool {
+        let before = self.0.screen_cursor().row;
+        self.0.input(key);
+        self.0.screen_cursor().row != before
     }
 
     /// Puts back a message that could not be sent, ahead of whatever has been typed since.

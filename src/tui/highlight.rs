@@ -55,6 +55,10 @@ impl Highlighter {
         (Self { theme, results, worker: None, blocks: HashMap::new() }, receiver)
     }
 
+    pub fn restart(&mut self, theme: Theme) {
+        (self.theme, self.worker, self.blocks) = (theme, None, HashMap::new());
+    }
+
     pub fn take(&mut self, highlighted: Highlighted) {
         if let Some((lines, _)) =
             self.blocks.get_mut(&highlighted.key).filter(|(lines, _)| lines.len() >= highlighted.first_line)

@@ -2,15 +2,16 @@
 
 use super::actions::{self, Action};
 use super::app::Focus;
+use super::background::Heard;
 use super::decisions::Extent;
-use super::keymap::Scope;
+use super::keymap::{self, Scope};
 use super::overlay::Overlay;
 use super::panes::Pane;
 use super::pickers::Going;
 use super::review::Range;
 use super::screen::Screen;
 use super::{App, Parting};
-use crate::protocol::{Delivery, Mark, Spot, State, TaskId, Tone, text};
+use crate::protocol::{Delivery, Mark, Preference, Spot, State, TaskId, Tone, text};
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use std::time::{Duration, Instant};
 
@@ -18,14 +19,35 @@ const TYPING_PAUSE: Duration = Duration::from_millis(1500);
 
 impl App {
     pub fn input(&mut self, event: Event, screen: &mut Screen) {
+        let event = match self.background.hear(event) {
+            Heard::Other(event) => event,
+            Heard::IsLight(is_light) if std::mem::replace(&mut self.look.is_light, is_light) != is_light => {
+                return self.reload_look();
+            }
+            Heard::IsLight(_) | Heard::Part => return,
+        };
         match event {
-            Event::Key(key) if key.kind != KeyEventKind::Release => match self.keymap.action(self.scope(), key) {
-                Some(Action::Redraw) => screen.forget(),
-                // Suspending this process would freeze its tasks.
-                Some(Action::Suspend) if self.own_working() > 0 => self.parting = Some(Parting::Detached),
-                Some(Action::Suspend) => screen.suspend(),
-                action => self.key(key, action),
-            },
+            Event::Key(key) if key.kind != KeyEventKind::Release => {
+                let begun = std::mem::take(&mut self.chord);
+                let keys = format!("{begun} {}", keymap::name(key)).trim_start().to_owned();
+                let found =
+                    self.keymap.beginning(self.scope(), &keys).first().map(|it| (it.keys == keys).then_some(it.action));
+                match found {
+                    Some(None)
+                        if self.overlay.is_none()
+                            && self.last_stray_key.is_none_or(|at| at.elapsed() > TYPING_PAUSE) =>
+                    {
+                        self.chord = keys
+                    }
+                    None if !begun.is_empty() => {}
+                    Some(Some(Action::Redraw)) => screen.forget(),
+                    // Suspending this process would freeze its tasks.
+                    Some(Some(Action::Suspend)) if self.own_working() > 0 => self.parting = Some(Parting::Detached),
+                    Some(Some(Action::Suspend)) => screen.suspend(),
+                    action => self.key(key, action.flatten()),
+                }
+            }
+            Event::Mouse(event) => self.point(event),
             Event::Paste(text) => match self.overlay.take().filter(|overlay| !matches!(overlay, Overlay::Starts(_))) {
                 Some(overlay) => self.paste_into(overlay, &text),
                 None => {
@@ -43,6 +65,7 @@ impl App {
             Focus::Composer => Scope::Composer,
             Focus::Pane if self.pane == Pane::Diff => Scope::Diff,
             Focus::Pane if self.pane == Pane::Verify => Scope::Verify,
+            Focus::Pane if self.pane == Pane::Chat => Scope::Chat,
             Focus::Pane => Scope::Pane,
             Focus::Approval(_) => Scope::Approval,
         }
@@ -69,12 +92,19 @@ impl App {
             (_, Focus::Approval(id), KeyCode::Char(digit @ '1'..='9')) => {
                 self.choose(id, digit as usize - '1' as usize)
             }
-            // Terminals send the mouse wheel as these.
-            (_, Focus::Composer, KeyCode::Up) if self.composer.is_one_line(self.size.width) => {
-                self.perform(Action::Up, "")
+            // Where Muster does not take the mouse, terminals send its wheel as these.
+            (_, Focus::Composer, code @ (KeyCode::Up | KeyCode::Down))
+                if !self.look.appearance.takes_mouse && self.composer.is_one_line(self.size.width) =>
+            {
+                self.scroll(if code == KeyCode::Up { -1 } else { 1 })
             }
-            (_, Focus::Composer, KeyCode::Down) if self.composer.is_one_line(self.size.width) => {
-                self.perform(Action::Down, "")
+            (_, Focus::Composer, code @ (KeyCode::Up | KeyCode::Down)) => {
+                (!self.composer.step(key) && !self.approvals.is_replying())
+                    .then(|| self.recall(if code == KeyCode::Up { 1 } else { -1 }));
+            }
+            (_, Focus::Composer, KeyCode::Char('@')) if self.composer.is_at_word_start() => {
+                self.composer.key(key);
+                self.complete_file();
             }
             (_, Focus::Composer, _) => self.composer.key(key),
             _ => {}
@@ -106,6 +136,28 @@ impl App {
             Action::Newline => self.composer.insert("\n"),
             Action::Compose if self.scope() == Scope::Diff && self.diff.end_modes() => {}
             Action::Compose => self.compose(),
+            Action::Leave if self.end_reply() || (self.scope() == Scope::Diff && self.diff.end_modes()) => {}
+            Action::Leave => self.focus = Focus::Pane,
+            Action::UndoTyping => self.composer.undo(),
+            Action::RedoTyping => self.composer.redo(),
+            Action::History => self.pick_said(),
+            Action::EditDraft => self.edit_draft(),
+            Action::Tasks => self.pick_task(),
+            Action::Conversations => self.pick_conversation(),
+            Action::Find => self.find(None, argument),
+            Action::Help => self.open_help(),
+            Action::Theme => self.switch_look(Preference::Theme, argument),
+            Action::Keymap => self.switch_look(Preference::Keymap, argument),
+            Action::Copy => self.copy_message(),
+            Action::CopyCode => self.copy_code(),
+            Action::Export => self.on_task(|app, id| app.export(id, argument)),
+            Action::NextItem => self.transcript().into_iter().for_each(|transcript| transcript.step(1)),
+            Action::PreviousItem => self.transcript().into_iter().for_each(|transcript| transcript.step(-1)),
+            Action::Fold => self.transcript().into_iter().for_each(|transcript| transcript.fold()),
+            Action::Wider => self.resize(1),
+            Action::Narrower => self.resize(-1),
+            Action::Hide => self.hide(),
+            Action::Search if self.scope() != Scope::Diff => self.on_task(|app, id| app.find(Some(id), argument)),
             Action::New => self.new_task(argument),
             Action::NextTask => self.select_next(),
             Action::Stop if self.end_reply() => {}
@@ -146,12 +198,12 @@ impl App {
             Action::Pick => self.on_task(Self::confirm_pick),
             Action::Project => self.open_card(),
             Action::Files => self.pick_file(),
-            Action::Search if self.focus_diff() => self.open_search(),
+            Action::Search => self.open_search(),
             Action::Split if self.focus_diff() => self.diff.is_split ^= true,
             Action::LastTurn if self.focus_diff() => {
                 self.set_range(if self.diff.range == Range::LastTurn { Range::Whole } else { Range::LastTurn })
             }
-            Action::Search | Action::Split | Action::LastTurn => {}
+            Action::Split | Action::LastTurn => {}
             Action::NextHunk => self.diff.step_hunk(1),
             Action::PreviousHunk => self.diff.step_hunk(-1),
             Action::NextMatch => self.step_match(1),
@@ -185,7 +237,7 @@ impl App {
             Action::PreviousFile => self.diff.step_file(-1),
             Action::Commands => self.open_palette(),
             Action::Interrupt if self.is_task_busy() => self.on_task(|app, id| app.command(app.client.stop(id))),
-            Action::Interrupt if !self.composer.is_empty() => drop(self.composer.take()),
+            Action::Interrupt if !self.composer.is_empty() => self.composer.replace(""),
             Action::Interrupt | Action::Quit => self.quit(),
             Action::Redraw | Action::Suspend => {}
         }
@@ -251,7 +303,6 @@ impl App {
             .strip_prefix('/')
             .filter(|name| !name.is_empty() && name.chars().all(|c| c.is_ascii_lowercase() || c == '-'))
         {
-            let name = if name == "help" { "commands" } else { name };
             if let Some(row) = actions::commands().find(|row| row.name == name) {
                 self.composer.take();
                 // Unlike a stray Esc, the command also ends an idle external agent, with whatever it left running.
@@ -345,9 +396,16 @@ impl App {
     }
 
     fn scroll(&mut self, rows: isize) {
-        match (self.focus, self.pane) {
-            (Focus::Approval(_), _) => self.approvals.scroll(rows),
-            (Focus::Pane, pane @ (Pane::Tasks | Pane::Race)) => {
+        match self.focus {
+            Focus::Approval(_) => self.approvals.scroll(rows),
+            Focus::Pane => self.scroll_pane(self.pane, rows),
+            Focus::Composer => self.scroll_pane(Pane::Chat, rows),
+        }
+    }
+
+    pub fn scroll_pane(&mut self, pane: Pane, rows: isize) {
+        match pane {
+            Pane::Tasks | Pane::Race => {
                 let tasks = if pane == Pane::Race {
                     self.rivals()
                 } else {
@@ -358,10 +416,10 @@ impl App {
                 let there = here.map_or(if rows < 0 { usize::MAX } else { 0 }, |here| here.saturating_add_signed(rows));
                 self.select(ids.get(there).or(ids.last()).copied());
             }
-            (Focus::Pane, Pane::Diff) => self.diff.step(rows),
-            (Focus::Pane, Pane::Verify) if rows.abs() == 1 && self.has_findings() => self.step_finding(rows),
-            (Focus::Pane, Pane::Verify) => self.verify.back = self.verify.back.saturating_add_signed(-rows),
-            _ => self.transcript().into_iter().for_each(|transcript| transcript.scroll(rows)),
+            Pane::Diff => self.diff.step(rows),
+            Pane::Verify if rows.abs() == 1 && self.has_findings() => self.step_finding(rows),
+            Pane::Verify => self.verify.back = self.verify.back.saturating_add_signed(-rows),
+            Pane::Chat => self.transcript().into_iter().for_each(|transcript| transcript.scroll(rows)),
         }
     }
 }

@@ -2,14 +2,19 @@
 
 use super::App;
 use super::app::Focus;
+use super::mouse::Target;
 use super::panes::{Emphasis, Pane, draw_lines};
 use super::screen::Frame;
-use crate::protocol::{State, Task, TaskId, text};
+use super::wrap::{clip, span};
+use crate::protocol::{Arrangement, Preference, State, Task, TaskId, text};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Margin, Rect};
+use ratatui::style::Style;
 use ratatui::text::Line;
+use ratatui::widgets::{Clear, Widget};
 
+const NARROWEST_TASKS: u16 = 16;
 const NARROWEST_CHAT: u16 = 46;
 const NARROWEST_REVIEW: u16 = 46;
 const SHORTEST_TILE: u16 = 8;
@@ -44,6 +49,7 @@ impl App {
     pub fn draw(&mut self, buffer: &mut Buffer) -> Frame {
         let screen = buffer.area;
         self.size = screen.as_size();
+        self.mouse.targets.clear();
         if screen.width < 20 || screen.height < 6 {
             draw_lines(&["Too small".into()], screen, buffer);
             return Frame::default();
@@ -92,6 +98,8 @@ impl App {
         let mark = if self.focus == Focus::Composer { self.theme.accent.bold() } else { self.theme.muted.into() };
         let caret = self.composer.draw(composer, buffer, &self.theme, mark, &self.placeholder());
         self.draw_hints(hints, buffer);
+        self.draw_selection(buffer);
+        self.draw_chord(body, buffer);
         let typing_at = self.draw_overlay(screen, buffer);
         self.fetch_missing();
         Frame {
@@ -108,16 +116,33 @@ impl App {
             self.draw_wall(area, buffer);
             return None;
         }
-        let has = |pane| panes.contains(&pane);
-        let tasks_width = if has(Pane::Tasks) { (area.width / 5).clamp(26, 40) } else { 0 };
+        let layout = self.look.appearance.layout.clone();
+        let is_hidden = |pane| {
+            if pane == Pane::Tasks {
+                layout.hides_tasks
+            } else {
+                layout.hides_review && matches!(pane, Pane::Diff | Pane::Verify)
+            }
+        };
+        let has = |pane| panes.contains(&pane) && !is_hidden(pane);
         let has_review = has(Pane::Diff) || has(Pane::Verify);
-        let needed = tasks_width + NARROWEST_CHAT + if has_review { NARROWEST_REVIEW } else { 0 };
-        if panes.len() > 1 && (self.is_zoomed || area.width < needed) {
+        let others = NARROWEST_CHAT + if has_review { NARROWEST_REVIEW } else { 0 };
+        let set = |share: Option<f32>| share.map(|share| (share * f32::from(area.width) / 100.0).round() as u16);
+        let tasks_width =
+            set(layout.tasks).map(|width| width.min(area.width.saturating_sub(others)).max(NARROWEST_TASKS));
+        let tasks_width = if has(Pane::Tasks) { tasks_width.unwrap_or((area.width / 5).clamp(26, 40)) } else { 0 };
+        // A hidden pane shows as a tab while it has the focus.
+        if panes.len() > 1 && (self.is_zoomed || area.width < tasks_width + others || is_hidden(self.pane)) {
             let [tabs, rest] = Layout::vertical([Length(1), Fill(1)]).areas(area);
             self.draw_tabs(tabs, buffer, panes);
             return self.draw_pane(self.pane, rest, buffer);
         }
-        let review_width = if has_review { (area.width - tasks_width) / 2 } else { 0 };
+        let rest = area.width - tasks_width;
+        let review_width = if has_review {
+            set(layout.review).unwrap_or(rest / 2).clamp(NARROWEST_REVIEW, rest - NARROWEST_CHAT)
+        } else {
+            0
+        };
         let [tasks, chat, review] =
             Layout::horizontal([Length(tasks_width), Fill(1), Length(review_width)]).areas(area);
         let verify_height = match (has(Pane::Diff), has(Pane::Verify)) {
@@ -135,10 +160,93 @@ impl App {
         {
             self.draw_pane(pane, area, buffer);
         }
-        self.draw_pane(Pane::Chat, chat, buffer)
+        let own = self.draw_pane(Pane::Chat, chat, buffer);
+        let border = |x: u16, pane| (Rect { x: x.saturating_sub(1), width: 2, ..area }, Target::Border(pane));
+        self.mouse.targets.extend(
+            has(Pane::Tasks)
+                .then(|| border(tasks.right(), Pane::Tasks))
+                .into_iter()
+                .chain(has_review.then(|| border(review.x, Pane::Diff))),
+        );
+        own
+    }
+
+    /// `pane` is Tasks, or one of the review's.
+    pub fn set_width(&mut self, pane: Pane, cells: u16) {
+        let (layout, share) =
+            (&mut self.look.appearance.layout, f32::from(cells) * 1000.0 / f32::from(self.size.width.max(1)));
+        *if pane == Pane::Tasks { &mut layout.tasks } else { &mut layout.review } = Some(share.round() / 10.0);
+    }
+
+    /// The chat grows at the cost of the pane beside it.
+    pub fn resize(&mut self, step: i16) {
+        let width = |pane| {
+            self.mouse
+                .targets
+                .iter()
+                .find(|(area, it)| *it == Target::Pane(pane) && area.width < self.size.width)
+                .map(|(area, _)| (pane, area.width))
+        };
+        let found = match self.pane {
+            Pane::Chat | Pane::Race => {
+                [Pane::Diff, Pane::Verify, Pane::Tasks].into_iter().find_map(width).map(|it| (it, -step))
+            }
+            pane => width(pane).map(|it| (it, step)),
+        };
+        let Some(((pane, cells), step)) = found else { return self.inform("No pane is beside this one.") };
+        self.set_width(pane, cells.saturating_add_signed(4 * step));
+        self.save_layout();
+    }
+
+    pub fn hide(&mut self) {
+        let layout = &mut self.look.appearance.layout;
+        match self.pane {
+            Pane::Tasks => layout.hides_tasks ^= true,
+            Pane::Diff | Pane::Verify => layout.hides_review ^= true,
+            Pane::Chat | Pane::Race => {
+                [layout.hides_tasks, layout.hides_review] = [!(layout.hides_tasks || layout.hides_review); 2]
+            }
+        }
+        self.compose();
+        self.save_layout();
+    }
+
+    pub fn save_layout(&mut self) {
+        let Arrangement { tasks, review, hides_tasks, hides_review } = &self.look.appearance.layout;
+        let widths = [("tasks", tasks), ("review", review)]
+            .map(|(name, share)| share.map(|it| format!("{name} = {it:.1}, ")).unwrap_or_default());
+        let value = format!("{{ {}hides_tasks = {hides_tasks}, hides_review = {hides_review} }}", widths.concat());
+        self.command(self.client.prefer(Preference::Layout, value));
+    }
+
+    /// The keys that can follow those of the chord so far.
+    fn draw_chord(&self, body: Rect, buffer: &mut Buffer) {
+        if self.chord.is_empty() {
+            return;
+        }
+        let bindings = self.keymap.beginning(self.scope(), &self.chord);
+        let next = Vec::from_iter(bindings.iter().map(|it| {
+            (&it.keys[self.chord.len() + 1..], it.action.row().about.split(": /").next().unwrap_or_default())
+        }));
+        let (column, width) = (next.iter().map(|(keys, _)| keys.len()).max().unwrap_or(0), body.width.min(68));
+        let line = |(keys, about): &(&str, &str)| {
+            Line::from(clip(
+                vec![span(&format!("{keys:<column$}  "), self.theme.accent), span(about, Style::new())],
+                usize::from(width).saturating_sub(4),
+            ))
+        };
+        let height = body.height.min(next.len() as u16 + 2);
+        let area = Rect::new(body.right() - width, body.bottom() - height, width, height);
+        Clear.render(area, buffer);
+        draw_lines(
+            &Vec::from_iter(next.iter().map(line)),
+            self.draw_box(area, buffer, &self.chord, Vec::new(), Emphasis::Focused),
+            buffer,
+        );
     }
 
     fn draw_pane(&mut self, pane: Pane, area: Rect, buffer: &mut Buffer) -> Option<Rect> {
+        self.mouse.targets.push((area, Target::Pane(pane)));
         match pane {
             Pane::Tasks => self.draw_tasks(area, buffer),
             Pane::Race => self.draw_race(area, buffer),

@@ -256,7 +256,7 @@ mod tests {
                         > quoted\n\n```rust\nlet x = \"\x1b[2J\";\n```\n\n| a | b |\n|---|---|\n| 1 | two |\n\nEnd";
 
     fn lay_out(steps: impl Iterator<Item = usize>) -> String {
-        let (theme, mut rows) = (Theme::named("dark").unwrap(), Vec::new());
+        let (theme, mut rows) = (super::super::look::built_in("dark").0.unwrap(), Vec::new());
         steps.fold(Settled::default(), |settled, end| extend(&mut rows, settled, ItemId(1), &TEXT[..end], 24, &theme));
         rows.iter().map(|row| format!("{}\n", row.line.to_string().trim_end())).collect()
     }

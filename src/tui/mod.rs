@@ -4,22 +4,29 @@ mod actions;
 mod app;
 mod approval;
 mod attention;
+mod background;
 mod card;
 mod cards;
 mod choosing;
 mod composer;
+mod composing;
 mod console;
 mod decisions;
 mod desk;
 mod errands;
+mod finding;
 mod highlight;
 mod input;
 mod keymap;
 mod layout;
+mod look;
 mod markdown;
+mod mouse;
 mod overlay;
 mod panes;
+mod picker;
 mod pickers;
+mod reading;
 mod review;
 mod screen;
 mod starts;
@@ -29,7 +36,6 @@ mod wrap;
 
 pub use desk::Parting;
 
-use crate::config::{Notify, Settings};
 use crate::protocol::{Client, Error, Options, Result, Task};
 use app::App;
 use futures_util::StreamExt;
@@ -42,6 +48,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+pub use look::Look;
+
 /// The engine's events are drawn at most this often. A key is drawn at once.
 const FRAME: Duration = Duration::from_millis(25);
 /// For spinners and countdowns, while there are any.
@@ -49,26 +57,6 @@ const TICK: Duration = Duration::from_millis(100);
 
 /// After a change, for what need not follow every key: saving the desk, and the bell.
 const LULL: Duration = Duration::from_millis(300);
-
-pub struct Look {
-    theme: theme::Theme,
-    keymap: keymap::Keymap,
-    notify: Notify,
-}
-
-impl Look {
-    pub fn named(theme: &str, keymap: &str) -> Result<Self> {
-        Ok(Self {
-            theme: theme::Theme::named(theme)?,
-            keymap: keymap::Keymap::named(keymap)?,
-            notify: Notify::default(),
-        })
-    }
-
-    pub fn of(settings: &Settings) -> Result<Self> {
-        Ok(Self { notify: settings.notify, ..Self::named(&settings.theme, &settings.keymap)? })
-    }
-}
 
 /// What the command line asked for.
 pub struct Opening {
@@ -85,10 +73,13 @@ pub async fn run(client: Client, look: Look, opening: Opening) -> Result<(Partin
     let (mut terminate, mut hangup, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?, signal(SignalKind::interrupt())?);
     let (mut events, notify) = (client.subscribe(Client::NOW), look.notify);
-    let mut screen = Screen::enter()?;
+    let mut screen = Screen::enter(look.source.appearance.takes_mouse)?;
     let (mut app, mut highlighted) = App::new(client, look, opening);
     screen.draw(&mut app)?;
     let (mut keys, mut reading) = read_terminal();
+    app.look.follows_background().then(|| screen.send(background::QUESTION));
+    let (touch, mut touched) = mpsc::channel(1);
+    let _watcher = app.look.watch(move || _ = touch.try_send(()));
 
     let (mut drawn, mut is_dirty, mut lull) = (Instant::now(), false, None);
     let parting = loop {
@@ -131,6 +122,10 @@ pub async fn run(client: Client, look: Look, opening: Opening) -> Result<(Partin
                 is_dirty = true;
                 continue;
             }
+            Some(()) = touched.recv() => {
+                app.reload_look();
+                continue;
+            }
             Some(lines) = highlighted.recv() => {
                 app.highlighter.take(lines);
                 is_dirty = true;
@@ -158,7 +153,9 @@ pub async fn run(client: Client, look: Look, opening: Opening) -> Result<(Partin
         if screen.draw(&mut app).is_err() {
             break Parting::Detached;
         }
-        (drawn, is_dirty) = (Instant::now(), false);
+        // A copy by mouse is made while drawing, and its message is yet to show.
+        (drawn, is_dirty) = (Instant::now(), !app.for_terminal.is_empty());
+        is_dirty.then(|| screen.send(&std::mem::take(&mut app.for_terminal)));
         lull = lull.or(Some(drawn + LULL));
     };
     app.parting = Some(parting);

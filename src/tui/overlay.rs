@@ -1,14 +1,15 @@
 //! What opens over the panes and takes the keys: a confirmation, a list to pick from, a line to type, the project card.
 
 use super::App;
-use super::actions::{self, Action};
+use super::actions::Action;
 use super::composer::Composer;
 use super::keymap::Scope;
 use super::panes::{Emphasis, draw_lines};
-use super::wrap::{span, spread, wrap};
+use super::picker::{Act, Picker};
+use super::wrap::{span, wrap};
 use crate::protocol::Tone;
 use ratatui::buffer::Buffer;
-use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use ratatui::crossterm::event::{KeyCode, KeyEvent};
 use ratatui::layout::{Constraint, Position, Rect};
 use ratatui::style::Style;
 use ratatui::text::Line;
@@ -16,21 +17,12 @@ use ratatui::widgets::{Clear, Widget};
 
 const WIDEST: u16 = 88;
 
-type Act = Box<dyn FnOnce(&mut App)>;
 type Then = Box<dyn FnOnce(&mut App, String)>;
 
 pub struct Choice(&'static str, Act);
 
 pub fn choice(label: &'static str, act: impl FnOnce(&mut App) + 'static) -> Choice {
     Choice(label, Box::new(act))
-}
-
-/// One row of a picker.
-pub struct Pick {
-    pub name: String,
-    pub about: String,
-    pub note: String,
-    pub act: Act,
 }
 
 pub enum Overlay {
@@ -40,12 +32,7 @@ pub enum Overlay {
         choices: Vec<Choice>,
         index: usize,
     },
-    Picker {
-        title: &'static str,
-        rows: Vec<Pick>,
-        query: String,
-        index: usize,
-    },
+    Picker(Picker),
     Input {
         title: String,
         verb: &'static str,
@@ -63,23 +50,9 @@ pub enum Purpose {
     Then(Then),
 }
 
-/// Every word must be in the row. Those whose name begins with the query come first.
-fn matching(rows: &[Pick], query: &str) -> Vec<usize> {
-    let query = query.to_lowercase();
-    let text = |index: &usize| format!("{} {}", rows[*index].name, rows[*index].about).to_lowercase();
-    let mut found =
-        Vec::from_iter((0..rows.len()).filter(|index| query.split_whitespace().all(|word| text(index).contains(word))));
-    found.sort_by_key(|index| !rows[*index].name.trim_start_matches('/').starts_with(&query));
-    found
-}
-
 impl App {
     pub fn offer(&mut self, question: String, facts: Vec<(Tone, String)>, choices: Vec<Choice>) {
         self.overlay = Some(Overlay::Confirm { question, facts, choices, index: 0 });
-    }
-
-    pub fn pick_from(&mut self, title: &'static str, rows: Vec<Pick>) {
-        self.overlay = Some(Overlay::Picker { title, rows, query: String::new(), index: 0 });
     }
 
     pub fn ask_for(
@@ -100,42 +73,6 @@ impl App {
             Some(Overlay::Input { title: "Search the diff".into(), verb: "done", field: Box::default(), purpose });
     }
 
-    pub fn open_palette(&mut self) {
-        let row = |row: &'static actions::Row| {
-            let mut keys = Vec::from_iter(
-                [Scope::Composer, Scope::Diff].into_iter().filter_map(|scope| self.keymap.label(scope, row.action)),
-            );
-            keys.dedup();
-            Pick {
-                name: format!("{}{}", if row.kind == actions::Kind::Command { "/" } else { "" }, row.name),
-                about: row.about.into(),
-                note: keys.join(" "),
-                act: Box::new(|app| app.perform(row.action, "")),
-            }
-        };
-        let is_here = |row: &&actions::Row| {
-            row.kind == actions::Kind::Key && self.scope() == Scope::Diff && self.keymap.is_own(Scope::Diff, row.action)
-        };
-        let theirs = self.task().into_iter().flat_map(|task| task.agents_commands.iter().map(move |it| (task, it)));
-        let theirs = theirs.map(|(task, command)| {
-            let is_taken = actions::commands().any(|row| row.name == command.name);
-            let name = format!("{}{}", if is_taken { "//" } else { "/" }, command.name);
-            let draft = format!("{name} ");
-            let act = move |app: &mut Self| {
-                app.compose();
-                app.composer.restore(&draft);
-            };
-            Pick {
-                name,
-                about: command.about.clone(),
-                note: task.options.agent.clone().unwrap_or_default(),
-                act: Box::new(act),
-            }
-        });
-        let rows = actions::ACTIONS.iter().filter(is_here).chain(actions::commands()).map(row).chain(theirs).collect();
-        self.pick_from("Commands", rows);
-    }
-
     /// In a confirmation only Enter acts, and a letter cancels, so that words typed into a pane decide nothing.
     pub fn overlay_key(&mut self, overlay: Overlay, key: KeyEvent, action: Option<Action>) {
         let is_cancel = key.code == KeyCode::Esc || action == Some(Action::Interrupt);
@@ -150,6 +87,7 @@ impl App {
                 self.diff.search_for("", origin);
                 None
             }
+            (Overlay::Picker(picker), _) if is_cancel => return self.leave_picker(picker),
             _ if is_cancel => None,
             (Overlay::Confirm { question, facts, choices, index }, code) => match code {
                 KeyCode::Tab | KeyCode::Right | KeyCode::Down => Some((index + 1) % choices.len()),
@@ -157,25 +95,7 @@ impl App {
                 _ => None,
             }
             .map(|index| Overlay::Confirm { question, facts, choices, index }),
-            (Overlay::Picker { mut rows, query, index, .. }, KeyCode::Enter) => {
-                return matching(&rows, &query)
-                    .get(index)
-                    .into_iter()
-                    .for_each(|row| (rows.swap_remove(*row).act)(self));
-            }
-            (Overlay::Picker { title, rows, mut query, index }, code) => {
-                let index = match code {
-                    KeyCode::Up => index.saturating_sub(1),
-                    KeyCode::Down => (index + 1).min(matching(&rows, &query).len().saturating_sub(1)),
-                    _ => 0,
-                };
-                match code {
-                    KeyCode::Char(letter) if !key.modifiers.contains(KeyModifiers::CONTROL) => query.push(letter),
-                    KeyCode::Backspace => drop(query.pop()),
-                    _ => {}
-                }
-                Some(Overlay::Picker { title, rows, query, index })
-            }
+            (Overlay::Picker(picker), _) => return self.picker_key(picker, key),
             (Overlay::Input { title, verb, mut field, purpose }, _) => {
                 match (self.keymap.action(Scope::Composer, key), purpose) {
                     (Some(Action::Send), Purpose::Then(then)) => return then(self, field.text()),
@@ -198,7 +118,7 @@ impl App {
     pub fn paste_into(&mut self, mut overlay: Overlay, text: &str) {
         match &mut overlay {
             Overlay::Input { field, .. } => field.insert(text),
-            Overlay::Picker { query, index, .. } => (*query, *index) = (format!("{query}{}", text.trim()), 0),
+            Overlay::Picker(picker) => picker.filter(|query| query.push_str(text.trim())),
             _ => {}
         }
         self.go_on_typing(overlay);
@@ -259,31 +179,7 @@ impl App {
                 let head = wrap(&[span(question, Style::new().bold())], width).into_iter().chain(facts);
                 ("Confirm", head.take((room + 4).saturating_sub(foot.len()).max(1)).chain(foot).collect::<Vec<_>>())
             }
-            Overlay::Picker { title, rows, query, index } => {
-                let column = rows
-                    .iter()
-                    .filter(|row| !row.about.is_empty())
-                    .map(|row| row.name.chars().count())
-                    .max()
-                    .unwrap_or(0);
-                let row = |(position, row): (usize, &Pick)| {
-                    let name = span(
-                        &format!("{}{:<column$} ", if position == *index { "▌" } else { " " }, row.name),
-                        theme.accent,
-                    );
-                    let line =
-                        spread(vec![name, span(&row.about, Style::new())], vec![span(&row.note, theme.muted)], width);
-                    if position == *index { line.style(theme.selection.behind()) } else { line }
-                };
-                let prompt =
-                    if query.is_empty() { span("type to filter", theme.muted) } else { span(query, Style::new()) };
-                let found = matching(rows, query).into_iter().map(|index| &rows[index]).enumerate();
-                let head = [Line::from(vec![span("› ", theme.accent), prompt]), Line::default()];
-                (
-                    *title,
-                    head.into_iter().chain(found.skip((index + 1).saturating_sub(room)).take(room).map(row)).collect(),
-                )
-            }
+            Overlay::Picker(picker) => (picker.title, self.picker_lines(picker, width, room)),
             Overlay::Starts(starts) => self.starts_lines(starts, width, room + 4),
             Overlay::Card(index) => ("Project card", self.card_lines(width, Some(*index), room + 4)),
         };

@@ -1,7 +1,8 @@
 //! The lists that the user picks from: files of the diff, earlier turns, and a task's ignored files.
 
 use super::App;
-use super::overlay::{Pick, choice};
+use super::overlay::choice;
+use super::picker::Pick;
 use crate::protocol::{Spot, TaskId, Tone, Turn, text};
 
 #[derive(Clone, Copy, PartialEq)]

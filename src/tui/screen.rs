@@ -4,6 +4,7 @@ use super::App;
 use ratatui::backend::{Backend, CrosstermBackend};
 use ratatui::buffer::{Buffer, Cell};
 use ratatui::crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
+use ratatui::crossterm::style::Print;
 use ratatui::crossterm::terminal::{self, BeginSynchronizedUpdate, Clear, ClearType, EndSynchronizedUpdate};
 use ratatui::crossterm::{cursor, execute, queue};
 use ratatui::layout::{Position, Rect};
@@ -15,6 +16,7 @@ pub struct Screen {
     next: Buffer,
     caret: Option<Position>,
     bytes: Vec<u8>,
+    takes_mouse: bool,
 }
 
 /// What drawing a frame yields besides its cells.
@@ -26,14 +28,14 @@ pub struct Frame {
 }
 
 impl Screen {
-    pub fn enter() -> io::Result<Self> {
+    pub fn enter(takes_mouse: bool) -> io::Result<Self> {
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             leave();
             report(panic);
         }));
-        enter()?;
-        Ok(Self { shown: Buffer::default(), next: Buffer::default(), caret: None, bytes: Vec::new() })
+        enter(takes_mouse)?;
+        Ok(Self { shown: Buffer::default(), next: Buffer::default(), caret: None, bytes: Vec::new(), takes_mouse })
     }
 
     /// The next frame is sent whole.
@@ -59,7 +61,7 @@ impl Screen {
     }
 
     pub fn take_back(&mut self) {
-        enter().ok();
+        enter(self.takes_mouse).ok();
         self.forget();
     }
 
@@ -69,6 +71,8 @@ impl Screen {
         self.next.resize(area);
         self.next.reset();
         let frame = app.draw(&mut self.next);
+        app.theme.underlay(&mut self.next);
+        app.look.appearance.is_ascii.then(|| super::theme::to_ascii(&mut self.next));
 
         self.bytes.clear();
         queue!(self.bytes, BeginSynchronizedUpdate)?;
@@ -145,12 +149,21 @@ impl Drop for Screen {
     }
 }
 
-fn enter() -> io::Result<()> {
+fn enter(takes_mouse: bool) -> io::Result<()> {
     terminal::enable_raw_mode()?;
-    execute!(io::stdout(), terminal::EnterAlternateScreen, EnableBracketedPaste)
+    // Buttons and drags only: crossterm's own command would have every move wake the screen.
+    let mouse = Print(if takes_mouse { "\x1b[?1002h\x1b[?1006h" } else { "" });
+    execute!(io::stdout(), terminal::EnterAlternateScreen, EnableBracketedPaste, mouse)
 }
 
 fn leave() {
-    execute!(io::stdout(), DisableBracketedPaste, terminal::LeaveAlternateScreen, cursor::Show).ok();
+    execute!(
+        io::stdout(),
+        Print("\x1b[?1002l\x1b[?1006l"),
+        DisableBracketedPaste,
+        terminal::LeaveAlternateScreen,
+        cursor::Show
+    )
+    .ok();
     terminal::disable_raw_mode().ok();
 }

@@ -3,7 +3,7 @@
 use super::App;
 use super::overlay::Overlay;
 use super::wrap::{span, spread, wrap};
-use crate::protocol::{Options, Pull, PullStage, Start, StartKind, Tone, text};
+use crate::protocol::{Options, Preference, Pull, PullStage, Start, StartKind, Tone, text};
 use ratatui::crossterm::event::KeyCode;
 use ratatui::style::Style;
 use ratatui::text::Line;
@@ -59,10 +59,13 @@ impl App {
     }
 
     fn adopt(&mut self, kind: StartKind, name: String, then: impl FnOnce(&mut Self) + 'static) {
-        self.request(self.client.adopt(kind, name), |app, ()| {
-            app.load_overview();
-            then(app)
-        });
+        self.request(
+            self.client.prefer(if kind == StartKind::Agent { Preference::Agent } else { Preference::Model }, name),
+            |app, ()| {
+                app.load_overview();
+                then(app)
+            },
+        );
     }
 
     /// A failure returns to `list`.

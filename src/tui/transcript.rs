@@ -7,6 +7,7 @@ use crate::protocol::{CallState, Entry, Item, ItemId, Page};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
+use std::collections::HashSet;
 
 /// How many items are fetched at a time, and about how many are kept while the view follows the end.
 pub const PAGE: usize = 100;
@@ -25,6 +26,13 @@ pub struct Transcript {
     /// Rows to move at the next draw, when the layout is known.
     movement: isize,
     layout: (usize, Unfolded),
+    cursor: Option<ItemId>,
+    /// The view is yet to move to the cursor.
+    is_seeking: bool,
+    /// Those that are folded, or unfolded, against the rest.
+    flipped: HashSet<ItemId>,
+    /// The item on each row of the last frame.
+    drawn: Vec<Option<ItemId>>,
 }
 
 struct Shown {
@@ -54,7 +62,7 @@ impl Transcript {
             Ok(index) => self.items[index] = item.into(),
             Err(index) => self.items.insert(index, item.into()),
         }
-        if self.anchor.is_none() && self.items.len() > 3 * PAGE && !self.is_fetching {
+        if self.anchor.is_none() && !self.is_seeking && self.items.len() > 3 * PAGE && !self.is_fetching {
             self.items.drain(..PAGE);
             self.has_older = true;
         }
@@ -94,7 +102,58 @@ impl Transcript {
     }
 
     pub fn follow(&mut self) {
-        (self.anchor, self.movement) = (None, 0);
+        (self.anchor, self.movement, self.cursor, self.is_seeking) = (None, 0, None, false);
+    }
+
+    /// It may be one that is not loaded yet.
+    pub fn go_to(&mut self, item: ItemId) {
+        (self.cursor, self.is_seeking) = (Some(item), true);
+    }
+
+    /// The first step puts the cursor on the last item in view.
+    pub fn step(&mut self, step: isize) {
+        let from = self
+            .cursor
+            .filter(|id| self.is_seeking || self.drawn.contains(&Some(*id)))
+            .and_then(|id| self.find(id).ok());
+        let next = from
+            .and_then(|index| self.items.get(index.saturating_add_signed(step)).or(self.items.last()))
+            .map(|shown| shown.item.id);
+        next.or(self.drawn.iter().rev().find_map(|id| *id)).into_iter().for_each(|id| self.go_to(id));
+    }
+
+    pub fn fold(&mut self) {
+        let can_fold = |shown: &&Shown| matches!(shown.item.entry, Entry::Thinking { .. } | Entry::Call(_));
+        self.cursor
+            .or(self.items.iter().rfind(can_fold).map(|shown| shown.item.id))
+            .into_iter()
+            .for_each(|id| self.flip(id));
+    }
+
+    pub fn fold_at(&mut self, row: usize) {
+        self.drawn.get(row).copied().flatten().into_iter().for_each(|id| self.flip(id));
+    }
+
+    fn flip(&mut self, id: ItemId) {
+        _ = self.flipped.remove(&id) || self.flipped.insert(id);
+        self.find(id).into_iter().for_each(|index| self.items[index].is_laid_out = false);
+    }
+
+    /// The entry at the cursor, or else the last reply.
+    pub fn chosen(&self) -> Option<&Entry> {
+        let is_chosen = |shown: &&Shown| {
+            self.cursor.map_or(matches!(shown.item.entry, Entry::Text { .. }), |id| shown.item.id == id)
+        };
+        self.items.iter().rfind(is_chosen).map(|shown| &shown.item.entry)
+    }
+
+    pub fn forget_layout(&mut self) {
+        self.items.iter_mut().for_each(|shown| (shown.is_laid_out, shown.settled) = (false, Settled::default()));
+    }
+
+    /// The rows of the last frame that show the item at the cursor.
+    pub fn cursor_rows(&self) -> impl Iterator<Item = u16> {
+        (0..).zip(&self.drawn).filter(|(_, id)| id.is_some() && **id == self.cursor).map(|(row, _)| row)
     }
 
     pub fn is_following(&self) -> bool {
@@ -109,8 +168,10 @@ impl Transcript {
         tail: Vec<Line<'static>>,
         highlighter: &mut Highlighter,
     ) {
+        let before = self.layout.1;
         if std::mem::replace(&mut self.layout, (cards.width, cards.unfolded)) != self.layout {
-            self.items.iter_mut().for_each(|shown| (shown.is_laid_out, shown.settled) = (false, Settled::default()));
+            self.flipped.retain(|_| self.layout.1 == before);
+            self.forget_layout();
         }
         let tail: Vec<Row> = tail.into_iter().map(Row::from).collect();
         let end = (self.items.len(), tail.len() + usize::from(!tail.is_empty() && !self.items.is_empty()));
@@ -122,9 +183,19 @@ impl Transcript {
         } else {
             self.forward(from, movement.unsigned_abs(), cards)
         };
+        let sought = self.cursor.filter(|_| self.is_seeking).map(|id| self.find(id));
+        let is_above = sought == Some(Err(0)) && self.has_older;
+        self.is_seeking = is_above;
+        let top = match sought {
+            Some(Ok(index)) => {
+                top.min(last_page).max(self.back((index + 1, 0), area.height.into(), cards)).min((index, 0))
+            }
+            _ => top,
+        };
         let top = top.min(last_page);
         self.anchor = self.items.get(top.0).filter(|_| top < last_page).map(|shown| (shown.item.id, top.1));
-        self.is_at_start = top.0 == 0 || self.lacks_last_page;
+        self.is_at_start = top.0 == 0 || self.lacks_last_page || is_above;
+        self.drawn.clear();
 
         let mut lines = area.rows();
         for index in top.0..=self.items.len() {
@@ -138,6 +209,7 @@ impl Transcript {
                 std::iter::repeat_n(None, gap).chain(rows.iter().map(Some)).skip(if index == top.0 { top.1 } else { 0 })
             {
                 let Some(line) = lines.next() else { return };
+                self.drawn.push(row.and(self.items.get(index)).map(|shown| shown.item.id));
                 row.into_iter().for_each(|row| draw_row(row, line, buffer, highlighter));
             }
         }
@@ -169,6 +241,10 @@ impl Transcript {
             |shown: &Shown| matches!(shown.item.entry, Entry::Call(_) | Entry::Thinking { .. } | Entry::Note { .. });
         let has_gap = index > 0 && !(is_compact(&self.items[index]) && is_compact(&self.items[index - 1]));
         let shown = &mut self.items[index];
+        let is_flipped = self.flipped.contains(&shown.item.id);
+        let unfolded =
+            Unfolded { thinking: cards.unfolded.thinking ^ is_flipped, details: cards.unfolded.details ^ is_flipped };
+        let cards = &Cards { unfolded, ..*cards };
         match &shown.item.entry {
             Entry::Call(call) if matches!(call.state, CallState::Running { .. }) => {
                 shown.rows = cards.entry(&shown.item.entry).into_iter().map(Row::from).collect()

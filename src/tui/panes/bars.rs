@@ -4,6 +4,7 @@ use super::{App, Pane, draw_lines};
 use crate::protocol::{Level, Mark, Pace, Verdict, text};
 use crate::tui::actions::Action;
 use crate::tui::app::Focus;
+use crate::tui::keymap::Scope;
 use crate::tui::wrap::{span, spread};
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Rect};
@@ -48,12 +49,17 @@ impl App {
         let pace = task
             .filter(|_| area.width >= 120)
             .and_then(|task| task.pace.filter(|pace| matches!(pace, Pace::Writing { .. }) && !task.state.is_live()));
+        let usage = task
+            .and_then(|task| task.usage)
+            .filter(|usage| usage.cache_read > 0 && pace.is_none() && area.width >= 100);
+        let cached = usage.map(|usage| format!("{}% cached", usage.cache_read * 100 / usage.input.max(1)));
         let right = [
             model,
             agents_model,
             options.effort.map(|effort| format!("effort {effort}")),
             pace.map(|it| it.to_string()),
             context,
+            cached,
             cost,
         ]
         .into_iter()
@@ -64,7 +70,7 @@ impl App {
         draw_lines(&[spread(left, vec![span(&right, theme.muted)], area.width.into())], area, buffer);
     }
 
-    pub fn draw_tabs(&self, area: Rect, buffer: &mut Buffer, panes: &[Pane]) {
+    pub fn draw_tabs(&mut self, area: Rect, buffer: &mut Buffer, panes: &[Pane]) {
         let (theme, task) = (&self.theme, self.task());
         let tab = |pane: &Pane| {
             let badge = match (pane, task) {
@@ -78,7 +84,13 @@ impl App {
             let name = span(&format!(" {open}{pane:?}{}", if badge.is_empty() { "" } else { " " }), style);
             [name].into_iter().chain(badge).chain([span(close, style)])
         };
-        draw_lines(&[Line::from_iter(panes.iter().flat_map(tab))], area, buffer);
+        let (tabs, mut x) = (Vec::from_iter(panes.iter().map(|pane| (*pane, Line::from_iter(tab(pane))))), area.x);
+        for (pane, line) in tabs {
+            let place = Rect { x, width: line.width() as u16, ..area }.intersection(area);
+            x += line.width() as u16;
+            draw_lines(&[line], place, buffer);
+            self.mouse.targets.push((place, crate::tui::mouse::Target::Tab(pane)));
+        }
     }
 
     pub fn placeholder(&self) -> String {
@@ -122,6 +134,10 @@ impl App {
             (Compare, "compare", in_pane && is_racing),
             (Pick, "keep this one", in_pane && is_racing),
             (Review, "review", is_typing && is_pending),
+            (PreviousItem, "step", self.scope() == Scope::Chat),
+            (Fold, "fold", self.scope() == Scope::Chat),
+            (Copy, "copy", self.scope() == Scope::Chat),
+            (Search, "search", self.scope() == Scope::Chat),
             (Commands, "commands", true),
             (Reject, "reject", in_pane && is_pending),
             (Undo, "undo", in_pane && !is_on_trial && task.is_some_and(|task| task.landings > 0)),

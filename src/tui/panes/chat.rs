@@ -2,7 +2,9 @@
 
 use super::{App, Emphasis, Pane, draw_lines};
 use crate::protocol::{TaskId, Tone, now_ms};
+use crate::tui::app::Focus;
 use crate::tui::cards::Cards;
+use crate::tui::mouse::Target;
 use crate::tui::wrap::{span, wrap};
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Margin, Rect};
@@ -15,6 +17,11 @@ impl App {
         let inner = area.inner(Margin::new(2, 1));
         let cards = Cards { theme: &self.theme, width: inner.width.into(), unfolded: self.unfolded, now_ms: now_ms() };
         transcript.draw(inner, buffer, &cards, cards.tail(task), &mut self.highlighter);
+        let has_cursor = self.focus == Focus::Pane && self.pane == Pane::Chat && self.selected == Some(id);
+        for row in transcript.cursor_rows().filter(|_| has_cursor) {
+            buffer.set_string(inner.x - 1, inner.y + row, "▌", self.theme.accent);
+        }
+        self.mouse.targets.push((area, Target::Transcript(id)));
         let (is_following, is_selected) = (transcript.is_following(), self.selected == Some(id));
         let is_tile = self.is_wall || !is_selected;
         let note = match is_following {

@@ -10,7 +10,7 @@ use ratatui::style::Style;
 use ratatui::text::Span;
 
 impl App {
-    pub fn draw_tasks(&self, area: Rect, buffer: &mut Buffer) {
+    pub fn draw_tasks(&mut self, area: Rect, buffer: &mut Buffer) {
         let theme = &self.theme;
         self.draw_box(area, buffer, "Tasks", Vec::new(), self.emphasis(Pane::Tasks));
         let (inner, outline) = (area.inner(Margin::new(1, 1)), self.outline());
@@ -67,6 +67,10 @@ impl App {
             inner,
             buffer,
         );
+        let rows = Vec::from_iter(
+            inner.rows().zip(outline.iter().skip(top).map(|(_, task)| crate::tui::mouse::Target::Task(task.id))),
+        );
+        self.mouse.targets.extend(rows);
     }
 
     pub fn is_asking(&self, task: TaskId) -> bool {

@@ -1,0 +1,107 @@
+//! Finding things: actions, keys, tasks, and what was said in any conversation.
+
+use super::App;
+use super::actions::{self, ACTIONS, Action, Kind};
+use super::app::Focus;
+use super::keymap::Scope;
+use super::panes::Pane;
+use super::picker::Pick;
+use crate::protocol::{Hit, Task, TaskId, now_ms, text};
+
+const MOST_CONVERSATIONS: usize = 2000;
+
+impl App {
+    pub fn open_palette(&mut self) {
+        let row = |row: &'static actions::Row| {
+            let scopes = [Scope::Composer, if self.focus == Focus::Pane { self.scope() } else { Scope::Diff }];
+            let mut keys = Vec::from_iter(scopes.into_iter().filter_map(|scope| self.keymap.label(scope, row.action)));
+            keys.dedup();
+            let name = format!("{}{}", if row.kind == Kind::Command { "/" } else { "" }, row.name);
+            Pick::new(name, row.about, keys.join(" "), |app| app.perform(row.action, ""))
+        };
+        let is_here = |row: &&actions::Row| {
+            row.kind == Kind::Key
+                && !matches!(row.action, Action::Redraw | Action::Suspend)
+                && self.keymap.label(self.scope(), row.action).is_some()
+        };
+        let theirs = self.task().into_iter().flat_map(|task| task.agents_commands.iter().map(move |it| (task, it)));
+        let theirs = theirs.map(|(task, command)| {
+            let is_taken = actions::commands().any(|row| row.name == command.name);
+            let name = format!("{}{}", if is_taken { "//" } else { "/" }, command.name);
+            Pick::new(name.clone(), &command.about, task.options.agent.clone().unwrap_or_default(), move |app| {
+                app.compose();
+                app.composer.restore(&format!("{name} "));
+            })
+        });
+        let rows = actions::commands().map(row).chain(theirs).chain(ACTIONS.iter().filter(is_here).map(row)).collect();
+        self.pick_from("Commands", rows);
+    }
+
+    /// The keys that work where the focus is come first.
+    pub fn open_help(&mut self) {
+        let mut groups =
+            Vec::from_iter(self.keymap.bindings().chunk_by(|a, b| (a.scope, a.action) == (b.scope, b.action)));
+        groups.sort_by_key(|group| {
+            (
+                group[0].scope != self.scope(),
+                self.keymap.label(self.scope(), group[0].action).is_none(),
+                group[0].action as usize,
+            )
+        });
+        let row = |group: &[super::keymap::Binding]| {
+            let (keys, row) = (Vec::from_iter(group.iter().map(|it| &*it.keys)).join(", "), group[0].action.row());
+            Pick::new(keys, row.about, format!("{:?}: {}", group[0].scope, row.name).to_lowercase(), |_| {})
+        };
+        self.pick_from("Keys", groups.into_iter().map(row).collect());
+    }
+
+    pub fn pick_task(&mut self) {
+        let row = |(depth, task): (usize, &Task)| {
+            let (id, name) = (task.id, format!("{}{} {}", "  ".repeat(depth), task.id, task.title));
+            Pick::new(name, "", task.state.name(), move |app| app.select(Some(id)))
+        };
+        self.pick_from("Open tasks", self.outline().into_iter().map(row).collect());
+    }
+
+    pub fn pick_conversation(&mut self) {
+        self.request(self.client.tasks(Some(self.folder.clone()), None, MOST_CONVERSATIONS), |app, mut tasks| {
+            tasks.retain(|task| task.parent.is_none() && task.turn_ms > 0);
+            tasks.sort_by_key(|task| -task.turn_ms);
+            let row = |task: Task| {
+                let pending = if task.has_pending_change() { "pending · " } else { "" };
+                let (id, note) = (task.id, format!("{pending}{}", text::age(now_ms() - task.turn_ms)));
+                Pick::new(format!("{id} {}", task.title), "", note, move |app| app.bring_up(id))
+            };
+            app.pick_from("Conversations", tasks.into_iter().map(row).collect());
+        });
+    }
+
+    /// In `task`, or else in all of this project's conversations.
+    pub fn find(&mut self, task: Option<TaskId>, query: &str) {
+        if query.trim().is_empty() {
+            let title = if task.is_some() { "Search this conversation" } else { "Search all conversations" };
+            return self.ask_for(title.into(), "", "search", move |app, query| {
+                _ = (!query.trim().is_empty()).then(|| app.find(task, &query))
+            });
+        }
+        self.request(self.client.search(self.folder.clone(), task, query.trim().into()), move |app, hits| {
+            let row = |Hit { task: id, item, excerpt }| {
+                Pick::new(excerpt, "", if task.is_some() { String::new() } else { format!("task {id}") }, move |app| {
+                    app.bring_up(id);
+                    (app.focus, app.pane, app.is_wall) = (Focus::Pane, Pane::Chat, false);
+                    app.transcripts.entry(id).or_insert_with(super::transcript::Transcript::stored).go_to(item);
+                })
+            };
+            if hits.is_empty() {
+                app.inform("Not found.")
+            } else {
+                app.pick_from("Found, latest first", hits.into_iter().map(row).collect())
+            }
+        });
+    }
+
+    fn bring_up(&mut self, id: TaskId) {
+        self.select(Some(id));
+        self.load_family(id);
+    }
+}

@@ -1,0 +1,207 @@
+//! The theme and the keymap: where their files come from, and changing them while the screen is up.
+
+use super::App;
+use super::keymap::{KEYMAPS, Keymap};
+use super::picker::Pick;
+use super::theme::{THEMES, Theme};
+use crate::config::{Notify, Paths, Settings, variable};
+use crate::protocol::{Appearance, Context, Error, Preference, Result, Tone, text};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+const DEEPEST: usize = 8;
+/// The theme that follows the terminal's background.
+const AUTO: &str = "auto";
+
+pub struct Look {
+    pub(super) theme: Theme,
+    pub(super) keymap: Keymap,
+    pub(super) notify: Notify,
+    pub(super) source: Source,
+}
+
+#[derive(Clone)]
+pub struct Source {
+    /// It holds the user's `themes` and `keymaps`.
+    folder: PathBuf,
+    pub appearance: Appearance,
+    pub is_light: bool,
+}
+
+/// The text of one file, and what to call it in a message.
+pub struct Layer {
+    pub name: String,
+    pub text: String,
+}
+
+impl Layer {
+    /// `at` is a byte of its text.
+    pub fn fault(&self, at: usize, message: &str) -> Error {
+        let line = self.text.bytes().take(at).filter(|byte| *byte == b'\n').count() + 1;
+        Error::new(format!("{}, line {line}: {}", self.name, message.trim()))
+    }
+
+    pub fn parse<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
+        toml::from_str(&self.text)
+            .map_err(|error| self.fault(error.span().map_or(0, |span| span.start), error.message()))
+    }
+}
+
+struct Kind {
+    noun: &'static str,
+    /// The first is what the others inherit from, unless they say otherwise.
+    built_in: &'static [(&'static str, &'static str)],
+}
+
+const THEME: Kind = Kind { noun: "theme", built_in: THEMES };
+const KEYMAP: Kind = Kind { noun: "keymap", built_in: KEYMAPS };
+
+impl Kind {
+    fn folder(&self, parent: &Path) -> PathBuf {
+        parent.join(format!("{}s", self.noun))
+    }
+
+    fn names(&self, parent: &Path) -> BTreeSet<String> {
+        let files = self.folder(parent).read_dir().into_iter().flatten().flatten();
+        let own = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".toml")?.to_owned()));
+        own.chain(self.built_in.iter().map(|(name, _)| name.to_string())).collect()
+    }
+
+    /// Lowest first. The user's file lies over the built-in one of its name.
+    fn layers(&self, parent: &Path, name: &str) -> Result<Vec<Layer>> {
+        #[derive(serde::Deserialize)]
+        struct Head {
+            inherits: Option<String>,
+        }
+        let (mut layers, mut name, mut seen, root) = (Vec::new(), name.to_owned(), BTreeSet::new(), self.built_in[0].0);
+        while layers.len() < DEEPEST {
+            let file = self.folder(parent).join(format!("{name}.toml"));
+            let built_in = self.built_in.iter().find(|(known, _)| *known == name);
+            // A project may choose the name, so it is no path.
+            let is_own = !name.contains('/') && file.is_file() && seen.insert(name.clone());
+            let layer = match built_in {
+                _ if is_own => {
+                    let text = std::fs::read_to_string(&file).context(|| format!("cannot read {}", file.display()))?;
+                    Layer { name: file.display().to_string(), text }
+                }
+                Some((_, text)) => Layer { name: format!("the {} {name}", self.noun), text: text.to_string() },
+                None if seen.contains(&name) => break,
+                None => {
+                    let names = Vec::from_iter(self.names(parent));
+                    let meant = text::nearest(&name, names.iter().map(String::as_str));
+                    let hint =
+                        meant.map_or(format!("There are: {}.", names.join(", ")), |it| format!("Did you mean {it}?"));
+                    return Err(Error::new(format!("there is no {} `{name}`", self.noun)).hint(hint));
+                }
+            };
+            let inherits = layer.parse::<Head>()?.inherits;
+            layers.insert(0, layer);
+            name = match inherits {
+                Some(parent) => parent,
+                None if is_own && built_in.is_some() => name,
+                None if name == root => return Ok(layers),
+                None => root.into(),
+            };
+        }
+        Err(Error::new(format!("the {} `{name}` inherits in a circle", self.noun)))
+    }
+}
+
+impl Source {
+    fn theme(&self) -> Result<Theme> {
+        let name = match &*self.appearance.theme {
+            AUTO if variable("NO_COLOR").is_some() => "plain",
+            AUTO if self.is_light => "light",
+            AUTO => "dark",
+            name => name,
+        };
+        Theme::of(&THEME.layers(&self.folder, name)?)
+    }
+
+    fn keymap(&self) -> Result<Keymap> {
+        Keymap::of(&KEYMAP.layers(&self.folder, &self.appearance.keymap)?)
+    }
+
+    pub fn follows_background(&self) -> bool {
+        self.appearance.theme == AUTO && variable("NO_COLOR").is_none()
+    }
+
+    /// Absent unless the user has a folder of themes or keymaps.
+    pub fn watch(&self, on_change: impl Fn() + Send + 'static) -> Option<notify::RecommendedWatcher> {
+        use notify::Watcher;
+        let folders =
+            Vec::from_iter([THEME, KEYMAP].map(|kind| kind.folder(&self.folder)).into_iter().filter(|it| it.is_dir()));
+        folders.first()?;
+        let writes_only = notify::Config::default().with_event_kinds(notify::EventKindMask::CORE);
+        let mut watcher = notify::RecommendedWatcher::new(move |_| on_change(), writes_only).ok()?;
+        folders.iter().for_each(|folder| drop(watcher.watch(folder, notify::RecursiveMode::NonRecursive)));
+        Some(watcher)
+    }
+}
+
+impl Look {
+    pub fn of(paths: &Paths, settings: &Settings) -> Result<Self> {
+        // Some terminals say it at once, as FOREGROUND;BACKGROUND. The others are asked after the first frame.
+        let is_light =
+            variable("COLORFGBG").is_some_and(|colours| matches!(colours.rsplit(';').next(), Some("7" | "15")));
+        let source = Source { folder: paths.config.with_file_name(""), appearance: settings.appearance(), is_light };
+        Ok(Self { theme: source.theme()?, keymap: source.keymap()?, notify: settings.notify, source })
+    }
+}
+
+impl App {
+    /// If a file is faulty, the screen stays as it is and says why.
+    pub fn reload_look(&mut self) {
+        let source = self.look.clone();
+        let loading = tokio::task::spawn_blocking(move || Ok((source.theme()?, source.keymap()?, source)));
+        self.request(async { loading.await? }, |app, (theme, keymap, source)| {
+            if (&source.appearance, source.is_light) == (&app.look.appearance, app.look.is_light) {
+                app.toast.take_if(|(_, text)| text.contains(&*source.folder.to_string_lossy()));
+                app.highlighter.restart(theme.clone());
+                app.transcripts.values_mut().for_each(|transcript| transcript.forget_layout());
+                (app.theme, app.keymap) = (theme, keymap);
+            }
+        });
+    }
+
+    /// Without a name, a list opens, and each theme shows as the cursor reaches it.
+    pub fn switch_look(&mut self, what: Preference, name: &str) {
+        let (kind, current) = match what {
+            Preference::Theme => (THEME, &self.look.appearance.theme),
+            _ => (KEYMAP, &self.look.appearance.keymap),
+        };
+        if name.is_empty() {
+            let mut names = Vec::from_iter(
+                kind.names(&self.look.folder).into_iter().chain((what == Preference::Theme).then(|| AUTO.into())),
+            );
+            names.sort_by_key(|name| name != current);
+            let row = |name: String| {
+                let about = if name == AUTO { "Dark or light, as the terminal is" } else { "" };
+                Pick::new(name.clone(), about, "", move |app| app.switch_look(what, &name))
+            };
+            let rows = names.into_iter().map(row).collect();
+            return match what {
+                Preference::Theme => self.pick_with_preview("Themes", rows, |app, name| {
+                    app.look.appearance.theme = name.into();
+                    app.reload_look();
+                }),
+                _ => self.pick_from("Keymaps", rows),
+            };
+        }
+        let mut source = self.look.clone();
+        *if what == Preference::Theme { &mut source.appearance.theme } else { &mut source.appearance.keymap } =
+            name.into();
+        if let Err(error) = source.theme().and(source.keymap()) {
+            return self.toast = Some((Tone::Error, error.to_string()));
+        }
+        self.look = source;
+        self.reload_look();
+        self.command(self.client.prefer(what, name.into()));
+    }
+}
+
+#[cfg(test)]
+pub fn built_in(name: &str) -> (Result<Theme>, Result<Keymap>) {
+    let none = Path::new("/none");
+    (THEME.layers(none, name).and_then(|it| Theme::of(&it)), KEYMAP.layers(none, name).and_then(|it| Keymap::of(&it)))
+}
