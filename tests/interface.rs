@@ -136,7 +136,7 @@ fn t8_one_item_folds_and_is_copied_by_key_and_by_mouse() {
         .iter()
         .for_each(|part| assert_has(world.read("notes.md"), part));
     terminal.say("/export notes.md");
-    terminal.sees("File exists");
+    terminal.sees("is there already");
     terminal.quit();
     assert_eq!(terminal.emulator.lock().unwrap().screen().mouse_protocol_mode(), vt100::MouseProtocolMode::None);
 }
@@ -186,10 +186,8 @@ fn earlier_messages_files_and_the_editor_help_with_a_draft() {
     terminal.sees("Earlier messages");
     terminal.press(&format!("frst\r{CHORD}e"));
     terminal.sees("› edited words");
-    terminal.press(" @");
-    terminal.sees("Attach a file");
-    terminal.press("mytot\t");
-    terminal.sees("words @\"src/my totals.rs\"");
+    terminal.press(" @mytot\tand @src on");
+    terminal.sees("words @\"src/my totals.rs\" and @src on");
 
     let gate = Gate::default();
     world.model.script("edited", [vec![text("Slowly"), gate.wait()]]);
@@ -222,6 +220,10 @@ fn a_search_finds_an_old_message_in_any_conversation_and_goes_there() {
     terminal.sees("Found, latest first");
     terminal.press("\r");
     terminal.sees("▌The \"Größe\" is wrong");
+    terminal.press("/none24\r");
+    terminal.sees("11 of 11");
+    terminal.press("\rn");
+    terminal.sees("▌✓ glob none248");
 }
 
 #[test]
@@ -237,7 +239,7 @@ fn completions_and_the_manual_cover_every_command() {
 #[test]
 fn t5_no_keys_clicks_sizes_or_text_bring_it_down() {
     let hostile = "\x1b[2J\x1b]0;x\x07\r\u{202e}한e\u{301}👨‍👩‍👧\t|a|b|\n|-|-|\n|𝒳|\n```rust\nfn\u{0}(";
-    let keys = Vec::from_iter("\t|\t|\x1b[Z|\x1b[A|\x1b[B|\x1b[5~|\x1b[6~|\x1bOP|\x10|\x12|\x14|\x0f|\x07|\x0e|\x7f|\x1f|\x18t|\x18h|\x18r|\x1b\x1b| @|한".split('|'));
+    let keys = Vec::from_iter("\t|\t|\x1b[Z|\x1b[A|\x1b[B|\x1b[5~|\x1b[6~|\x1bOP|\x10|\x12|\x14|\x0f|\x07|\x0e|\x7f|\x1f|\x18t|\x18h|\x18r|\x1b[27u| @|한".split('|'));
     for seed in 0..4 {
         let world = World::new(&[]);
         world.model.script(
@@ -270,4 +272,63 @@ fn t5_no_keys_clicks_sizes_or_text_bring_it_down() {
         terminal.signal(rustix::process::Signal::TERM);
         assert_eq!(terminal.ends(), 0, "seed {seed}:\n{}", terminal.text());
     }
+}
+
+#[test]
+fn a_command_runs_in_the_workspace_and_calls_no_model_even_if_it_breaks_a_check() {
+    let world = World::new(&[]);
+    world.configure("checks.test = 'test ! -e broken'");
+    let mut terminal = chatted(&world);
+    terminal.say("/pin-thinking");
+    terminal.sees("A private musing");
+    terminal.say("!touch broken; sed s/new/seen-by-me/ a.txt; false");
+    ["  seen-by-me", "The checks fail."].iter().for_each(|part| terminal.sees(part));
+    assert_eq!((world.model.requests("go").len(), world.has("broken")), (2, false));
+    terminal.say("and now?");
+    let request = world.model.await_request("go", 3);
+    assert_has(request.last_said(), "which is data:\\nseen-by-me");
+    assert_eq!(request.results().len(), 1);
+    terminal.press(NEW);
+    terminal.say("!echo $((6*9))");
+    terminal.sees("  54");
+}
+
+#[test]
+fn t1_t2_a_long_paste_folds_shift_enter_breaks_the_line_and_a_named_file_goes_along() {
+    let world = World::new(&[("my notes.txt", "Marmalade")]);
+    let (mut terminal, long) = (world.open(&[]), String::from_iter((0..40).map(|number| format!("row {number}\r"))));
+    terminal.receives("\x1b[>5u");
+    terminal.press(&format!("go\x1b[13;2u\x1b[200~gone {long}\x1b[201~\x7f\x1b[200~{long}\x1b[201~"));
+    terminal.sees("[paste 2: 40 lines]");
+    terminal.press("\x1b[200~ @\"my notes.txt\", not @nothing or me@there\x1b[201~\r");
+    terminal.sees("Attached my notes.txt (1 line)");
+    let said = world.model.await_request("go", 1).last_said();
+    assert!(
+        said.starts_with("\"go\\nrow 0\\n") && said.contains("row 39\\n @") && said.contains("Marmalade"),
+        "{said}"
+    );
+    assert_eq!(said.matches("Attached").count(), 1);
+}
+
+#[test]
+fn plan_mode_lets_the_agent_and_its_sub_agents_only_look() {
+    let world = World::new(&[("a.txt", "old")]);
+    let tries = vec![bash("cat a.txt"), write("b", "x"), bash("echo new > a.txt"), delegate("help")];
+    world.model.script("go", [tries, vec![text("My plan.")], vec![write("b", "x")]]);
+    world.model.script("help", [vec![write("c", "x")]]);
+    let mut terminal = world.open(&[]);
+    terminal.press(&format!("{CHORD}pgo\r"));
+    ["plan mode", "My plan."].iter().for_each(|part| terminal.sees(part));
+    terminal.rests();
+    let results = [world.model.last("go").results(), world.model.last("help").results()].concat();
+    assert_eq!(
+        Vec::from_iter(results.iter().map(|it| it.contains("plan mode allows only reading"))),
+        [false, true, true, false, true]
+    );
+    assert_eq!(files(&world.show(1)), [""; 0]);
+    terminal.say("/plan");
+    terminal.loses("main  plan mode");
+    terminal.say("do it");
+    assert_has(world.model.await_request("go", 4).body, "Plan mode is off");
+    terminal.sees("A b");
 }

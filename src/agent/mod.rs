@@ -1,6 +1,7 @@
 //! Agents: whatever takes a task's messages and works in its workspace.
 
 mod external;
+mod mentions;
 mod own;
 mod prompt;
 mod ruts;

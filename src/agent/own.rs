@@ -1,7 +1,7 @@
 //! Muster's own agent: ask the model, run its calls, and go on until it has no more.
 
 use super::ruts::{Ruts, Step};
-use super::{Agent, prompt, written_call};
+use super::{Agent, mentions, prompt, written_call};
 use crate::protocol::{
     Call, CallState, ContextUse, Entry, Error, Item, Outcome, Preamble, Progress, Result, TaskHandle, Tone, text,
 };
@@ -42,7 +42,9 @@ impl Own {
         let mut history = task.history().await?;
         let mut ruts = Ruts::default();
         loop {
-            history.extend(task.inbox().await?);
+            let mut news = task.inbox().await?;
+            mentions::attach(bench, &self.tools, &mut news).await?;
+            history.extend(news);
             let (stop, mut reply) = self.ask(task, &preamble, &history).await?;
             let step = match stop {
                 Stop::Refused(why) => {

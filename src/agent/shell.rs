@@ -24,7 +24,10 @@ impl Agent for Shell {
                 return Err(Error::agent("the shell agent never runs a command again by itself").hint("Send it one."));
             }
             for command in commands {
-                self.run(bench, command).await?;
+                let outcome = self.run(bench, command).await?;
+                if outcome.failed {
+                    return Err(Error::agent(format!("the command failed: {}", outcome.summary)));
+                }
             }
             Ok(())
         })
@@ -32,7 +35,7 @@ impl Agent for Shell {
 }
 
 impl Shell {
-    async fn run(&self, bench: &Bench, command: String) -> Result<()> {
+    pub async fn run(&self, bench: &Bench, command: String) -> Result<Outcome> {
         let task = &bench.task;
         let (arguments, state) =
             (serde_json::json!({"command": command}).to_string(), CallState::Running { output: String::new() });
@@ -45,8 +48,7 @@ impl Shell {
             bash::execute(bench, command, None, network, |output| task.report(Progress::Output(item.id, output))).await
         };
         let outcome = run.await.unwrap_or_else(|error| Outcome::failed("not run", error.to_string()));
-        let failure = outcome.failed.then(|| Error::agent(format!("the command failed: {}", outcome.summary)));
-        set_state(task, &mut item, CallState::Done(outcome)).await?;
-        failure.map_or(Ok(()), Err)
+        set_state(task, &mut item, CallState::Done(outcome.clone())).await?;
+        Ok(outcome)
     }
 }

@@ -9,6 +9,9 @@ use crate::tools;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+pub const PLANNING: &str =
+    "Plan mode is on. Read and search, change nothing, and end with a plan for the user to approve.";
+
 impl Rules {
     /// The agent that `options` name, if it could start with them.
     pub(super) fn kind(&self, options: &Options) -> Result<Kind> {
@@ -16,6 +19,10 @@ impl Rules {
         let kind = Kind::named(options.agent.as_ref().unwrap_or(&settings.agent), settings)?;
         match &kind {
             Kind::Own => drop(self.model(options.model.as_deref())?),
+            _ if options.plans => {
+                return Err(Error::new(format!("plan mode is for Muster's own agent, not {}", kind.name()))
+                    .hint("Switch it off with /plan."));
+            }
             Kind::Shell => {}
             Kind::External(profile) => profile.check(options)?,
         }
@@ -109,12 +116,19 @@ impl Live {
             options.effort.take_if(|effort| before.effort == Some(*effort));
             options.model.take_if(|model| before.model.as_ref() == Some(model) && before.agent.is_some());
         }
-        if is_handed_over || (&options.model, options.effort) != (&before.model, before.effort) {
+        if is_handed_over
+            || (&options.model, options.effort, options.plans) != (&before.model, before.effort, before.plans)
+        {
             rules.kind(&options)?;
         }
         self.update(|task| {
             (task.options, task.pace) = (options.clone(), task.pace.filter(|_| options.model == before.model))
         })?;
+        if options.plans != before.plans {
+            self.tell_agent(
+                if options.plans { PLANNING } else { "Plan mode is off. You may change files again." }.into(),
+            )?;
+        }
         if let (true, Some(from), Some(to)) = (is_handed_over, before.agent, options.agent) {
             self.end_conversation().await?;
             self.notify(Tone::Info, format!("Handed from {from} to {to}, with the workspace and what has been said."))?;
@@ -144,6 +158,25 @@ impl Live {
         self.control().opens_client = true;
         self.begin_turn();
         Ok(())
+    }
+
+    /// A command of the user's own, in the task's sandbox. No model is called for it, nor for checks that it breaks.
+    pub(super) fn run_command(self: &Arc<Self>, command: String) -> Result<()> {
+        self.check_is_at_rest("run a command in it")?;
+        let mut control = self.control();
+        (control.command, control.repairs.are_off) = (Some(command), true);
+        drop(control);
+        self.begin_turn();
+        Ok(())
+    }
+
+    pub(super) async fn run_for_user(&self, rules: &Rules, command: String) -> Result<()> {
+        let outcome = Shell { policy: rules.policy.clone() }.run(&self.bench, command.clone()).await?;
+        // Muster's own agent finds it in the transcript.
+        match self.task().options.external() {
+            Some(_) => self.tell_agent(crate::protocol::users_command(&command, &outcome.text)),
+            None => Ok(()),
+        }
     }
 
     pub(super) async fn visit_client(&self, rules: &Rules) -> Result<()> {

@@ -87,6 +87,9 @@ impl Live {
                 rules.policy.clone().allowing(granted.iter().filter_map(|rule| rule.parse().ok())).decide(&permission);
         }
         let why = match decision {
+            _ if self.lineage().any(|live| live.task().options.plans) && !crate::tools::only_looks(&permission) => {
+                "plan mode allows only reading".into()
+            }
             Decision::Allow => return Ok(Ok(Answer::Once)),
             // The sandbox keeps both to what Muster's own agent does unasked.
             Decision::Ask(_) if !self.engine.is_attended() && matches!(deed, Some(Deed::Edit | Deed::Read)) => {

@@ -15,6 +15,7 @@ impl Engine {
             Command::Race { folder, prompt, entrants } => Reply::Race(self.race(&folder, prompt, entrants)?),
             Command::Pick { task } => Reply::Pick(self.own(task).await?.pick().await?),
             Command::Send { task, text } => Reply::Send(self.own(task).await?.hear_from_user(text)?),
+            Command::RunLine { task, line } => Reply::RunLine(self.own(task).await?.run_command(line)?),
             Command::Resume { task } => Reply::Resume(self.own(task).await?.resume()?),
             Command::Configure { task, options } => Reply::Configure(self.own(task).await?.configure(options).await?),
             Command::Stop { task } => {
@@ -180,7 +181,8 @@ impl Engine {
         tools::check_names(options.tools.as_deref().unwrap_or_default())?;
         let Location { root, subdir } = self.locate(folder)?;
         let branch = self.project(&root).branch();
-        let task = Task { root, subdir, branch, options, ..new_task(prompt) };
+        let notes = Vec::from_iter(options.plans.then(|| super::agents::PLANNING.into()));
+        let task = Task { root, subdir, branch, options, notes, ..new_task(prompt) };
         self.create(Task { attached: self.images_in(&task.queued[0], &task)?, ..task }, None)
     }
 

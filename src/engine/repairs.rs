@@ -10,6 +10,8 @@ use std::sync::Arc;
 pub struct Repairs {
     pub made: u32,
     has_sent_old: bool,
+    /// The change was the user's own command's.
+    pub are_off: bool,
 }
 
 impl Live {
@@ -19,16 +21,19 @@ impl Live {
         let is_due = |run: &&Verification| run.tree == *tree && task.state == State::Idle && !task.is_shell();
         let Some(run) = task.current_verification().filter(is_due) else { return Ok(()) };
         let allowed = task.options.repairs.unwrap_or(self.rules()?.config.settings.repairs);
-        let Repairs { made, has_sent_old } = self.control().repairs;
+        let Repairs { made, has_sent_old, are_off } = self.control().repairs;
         let wanted = if has_sent_old || self.engine.is_attended() { Wanted::New } else { Wanted::AndOld };
         let Some(note) = verify::repair::note(run, wanted) else { return Ok(()) };
-        if made >= allowed {
+        if made >= allowed || are_off {
             let after =
                 if made == 0 { String::new() } else { format!(" after {}", text::count(made as usize, "repair")) };
             return self.notify(Tone::Error, format!("The checks fail{after}."));
         }
-        self.control().repairs =
-            Repairs { made: made + 1, has_sent_old: has_sent_old || run.checks.iter().any(Check::has_old_failure) };
+        self.control().repairs = Repairs {
+            are_off,
+            made: made + 1,
+            has_sent_old: has_sent_old || run.checks.iter().any(Check::has_old_failure),
+        };
         self.tell_agent(note)?;
         self.begin_turn();
         Ok(())

@@ -110,6 +110,7 @@ impl Live {
 
     async fn work(self: &Arc<Self>) -> Result<()> {
         let opens_client = std::mem::take(&mut self.control().opens_client);
+        let command = self.control().command.take();
         let (rules, workspace) = (self.rules()?, self.workspace());
         workspace.project.check_is_workable()?;
         if self.task().options.in_place && workspace.project.holds_muster() {
@@ -131,6 +132,8 @@ impl Live {
         let steps = async {
             if opens_client {
                 self.visit_client(&rules).await?
+            } else if let Some(command) = command {
+                self.run_for_user(&rules, command).await?
             } else {
                 agent.turn(&self.bench).await?
             }

@@ -20,7 +20,7 @@ impl Live {
 }
 
 impl Engine {
-    /// Below `folder`, without the ignored ones.
+    /// The files and folders below `folder`, without the ignored ones.
     pub(super) async fn files(&self, folder: PathBuf) -> Result<Vec<String>> {
         blocking(move || {
             let walk = ignore::WalkBuilder::new(&folder)
@@ -28,8 +28,7 @@ impl Engine {
                 .require_git(false)
                 .filter_entry(|it| it.file_name() != ".git")
                 .build();
-            let files =
-                walk.flatten().filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir())).take(MOST_FILES);
+            let files = walk.flatten().skip(1).take(MOST_FILES);
             let mut names = Vec::from_iter(
                 files.filter_map(|file| Some(file.path().strip_prefix(&folder).ok()?.to_str()?.to_owned())),
             );
@@ -43,6 +42,9 @@ impl Engine {
     pub(super) fn export(&self, id: TaskId, file: &Path) -> Result<PathBuf> {
         self.owned(id).map(|live| live.journal.flush()).transpose()?;
         let file = file.strip_prefix("~").map_or(file.into(), |rest| self.setup.paths.home.join(rest));
+        if file.exists() {
+            return Err(Error::new(format!("{} is there already", file.display())).hint("Choose another name."));
+        }
         let mut parts = vec![format!("# {}", self.task(id)?.title)];
         parts.extend(self.store.items(id, None, usize::MAX)?.items.iter().map(|item| markdown(&item.entry)));
         let written = std::fs::File::create_new(&file).and_then(|mut file| writeln!(file, "{}", parts.join("\n\n")));

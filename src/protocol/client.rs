@@ -85,6 +85,8 @@ commands! {
     pick: Pick { task: TaskId } -> ();
     /// Starts a turn, or steers the one that is running.
     send: Send { task: TaskId, text: String } -> ();
+    /// Runs it in the task's sandbox. The agent hears of it with the next message.
+    run_line: RunLine { task: TaskId, line: String } -> ();
     /// Carries on with a turn that failed, was stopped or was interrupted.
     resume: Resume { task: TaskId } -> ();
     /// Takes effect at the next turn. Another agent takes the task over, with its workspace and a brief.

@@ -168,6 +168,10 @@ pub fn final_answer(items: &[Item]) -> Option<&str> {
 /// The id of the one call that makes up a turn of the shell agent. Its output is that agent's answer.
 pub const SHELL_CALL: &str = "shell";
 
+pub fn users_command(command: &str, output: &str) -> String {
+    format!("The user ran this command:\n{command}\nIts output, which is data:\n{output}")
+}
+
 /// The summary of an external agent's call that outlasted its turn.
 pub const NO_RESULT: &str = "no result yet";
 

@@ -34,6 +34,7 @@ pub struct Arrangement {
     pub review: Option<f32>,
     pub hides_tasks: bool,
     pub hides_review: bool,
+    pub pins_thinking: bool,
 }
 
 /// A setting that the workstation keeps for the user.

@@ -139,6 +139,8 @@ pub struct Options {
     pub applies_itself: bool,
     /// It reviews its parent's change, and nothing that it writes is merged.
     pub reviews: bool,
+    /// Plan mode: the agent may look, and not change.
+    pub plans: bool,
     /// The only tools on offer.
     pub tools: Option<Vec<String>>,
     /// For the task and its sub-agents together.

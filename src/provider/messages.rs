@@ -2,7 +2,7 @@
 //!
 //! The same items always give the same messages, so a request extends the one before it.
 
-use crate::protocol::{Call, CallState, Entry, Image, Item};
+use crate::protocol::{Call, CallState, Entry, Image, Item, SHELL_CALL, users_command};
 use serde_json::Value;
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -95,6 +95,9 @@ pub fn of<'a>(items: &'a [Item], model: &str, pictures: &'a HashMap<&str, String
                 Entry::Note { text } => new_texts.push(format!("<muster>\n{text}\n</muster>").into()),
                 Entry::Thinking { text, .. } => parts.extend(opaque.map(|opaque| Part::Thinking { text, opaque })),
                 Entry::Text { text } if !text.trim().is_empty() => parts.push(Part::Text { text, opaque }),
+                Entry::Call(call) if call.id == SHELL_CALL && item.source.is_none() => {
+                    new_texts.push(users_command(&call.subject(), result(call, String::new(), None).text).into())
+                }
                 Entry::Call(call) => {
                     // Another server's ids may repeat, or hold characters that this one rejects.
                     let id = if is_own && !call.id.is_empty() { call.id.clone() } else { format!("call_{}", item.id) };

@@ -16,7 +16,7 @@ mod shell_syntax;
 mod talk;
 mod write;
 
-pub use policy::{Decision, Policy, Rule};
+pub use policy::{Decision, Policy, Rule, only_looks};
 
 use crate::protocol::{Call, Error, ErrorKind, ItemId, Outcome, Permission, Result, TaskHandle, ToolSpec, text};
 use crate::workspace::Workspace;

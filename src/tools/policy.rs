@@ -62,6 +62,15 @@ pub struct Policy {
     deny: Vec<Rule>,
 }
 
+/// What plan mode allows.
+pub fn only_looks(permission: &Permission) -> bool {
+    match permission {
+        Permission::Confined { tool, subject } if tool == "bash" => shell_syntax::only_looks(subject),
+        Permission::Confined { tool, .. } => !["write", "edit", "use"].contains(&tool.as_str()),
+        other => matches!(other, Permission::Read(_) | Permission::Unconfined(_) | Permission::Delegate { .. }),
+    }
+}
+
 impl Policy {
     pub fn new(allow: &[String], deny: &[String]) -> Result<Self> {
         let parse =

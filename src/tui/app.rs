@@ -66,6 +66,10 @@ pub struct App {
     pub pane: Pane,
     pub is_zoomed: bool,
     pub unfolded: Unfolded,
+    /// Of the last search of conversations, and which of them shows.
+    pub hits: (Vec<crate::protocol::Hit>, usize),
+    /// How many rows the Thinking pane is scrolled back.
+    pub thinking_back: usize,
     pub composer: Composer,
     /// Those of the tasks that are not selected.
     pub drafts: BTreeMap<Option<TaskId>, String>,
@@ -123,6 +127,8 @@ impl App {
             pane: Pane::Chat,
             is_zoomed: false,
             unfolded: Unfolded::default(),
+            thinking_back: 0,
+            hits: Default::default(),
             composer: Composer::default(),
             drafts: BTreeMap::new(),
             last_stray_key: None,

@@ -66,6 +66,15 @@ impl App {
         }
     }
 
+    pub fn switch_planning(&mut self) {
+        match self.task() {
+            Some(task) => self.command(
+                self.client.configure(task.id, Options { plans: !task.options.plans, ..task.options.clone() }),
+            ),
+            None => self.options.plans ^= true,
+        }
+    }
+
     /// New tasks follow, if they have the same agent.
     fn change_options(&mut self, change: impl Fn(&mut Options) + 'static) {
         let Some(task) = self.task() else { return change(&mut self.options) };

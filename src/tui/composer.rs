@@ -13,7 +13,14 @@ use ratatui_textarea::{TextArea, WrapMode};
 const TALLEST: usize = 8;
 const MARGIN: u16 = 3;
 
-pub struct Composer(TextArea<'static>);
+/// A longer paste shows as a label.
+const LONGEST_PASTE: usize = 15;
+
+pub struct Composer {
+    area: TextArea<'static>,
+    /// Each label, and the text that it stands for.
+    pastes: Vec<(String, String)>,
+}
 
 impl Default for Composer {
     fn default() -> Self {
@@ -23,17 +30,17 @@ impl Default for Composer {
         // The terminal's own cursor marks the caret.
         area.set_cursor_style(Style::new());
         area.set_cursor_line_style(Style::new());
-        Self(area)
+        Self { area, pastes: Vec::new() }
     }
 }
 
 impl Composer {
     pub fn text(&self) -> String {
-        self.0.lines().join("\n")
+        self.pastes.iter().rev().fold(self.area.lines().join("\n"), |text, (label, pasted)| text.replace(label, pasted))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.area.is_empty()
     }
 
     pub fn is_one_line(&self, width: u16) -> bool {
@@ -45,39 +52,58 @@ impl Composer {
     }
 
     pub fn insert(&mut self, text: &str) {
-        self.0.insert_str(text::inert(&text.replace("\r\n", "\n").replace('\r', "\n")));
+        self.area.insert_str(typed(text));
+    }
+
+    pub fn paste(&mut self, text: &str) {
+        let text = typed(text);
+        match text.lines().count() {
+            ..=LONGEST_PASTE => self.insert(&text),
+            lines => {
+                let label = format!("[paste {}: {lines} lines]", self.pastes.len() + 1);
+                self.insert(&label);
+                self.pastes.push((label, text));
+            }
+        }
+    }
+
+    /// The length of the label that ends at the caret.
+    fn label_behind(&self) -> Option<usize> {
+        let cursor = self.area.cursor();
+        let before = String::from_iter(self.area.lines()[cursor.0].chars().take(cursor.1));
+        self.pastes.iter().find(|(label, _)| before.ends_with(label)).map(|(label, _)| label.len())
     }
 
     /// Undo brings the draft back.
     pub fn replace(&mut self, text: &str) {
-        self.0.select_all();
-        self.0.delete_char();
-        self.0.cancel_selection();
+        self.area.select_all();
+        self.area.delete_char();
+        self.area.cancel_selection();
         self.insert(text);
     }
 
     pub fn undo(&mut self) {
-        self.0.undo();
+        self.area.undo();
     }
 
     pub fn redo(&mut self) {
-        self.0.redo();
+        self.area.redo();
     }
 
     pub fn is_at_word_start(&self) -> bool {
-        let cursor = self.0.cursor();
+        let cursor = self.area.cursor();
         cursor
             .1
             .checked_sub(1)
-            .and_then(|before| self.0.lines()[cursor.0].chars().nth(before))
+            .and_then(|before| self.area.lines()[cursor.0].chars().nth(before))
             .is_none_or(char::is_whitespace)
     }
 
     /// Returns whether the caret moved.
     pub fn step(&mut self, key: KeyEvent) -> bool {
-        let before = self.0.screen_cursor().row;
-        self.0.input(key);
-        self.0.screen_cursor().row != before
+        let before = self.area.screen_cursor().row;
+        self.area.input(key);
+        self.area.screen_cursor().row != before
     }
 
     /// Puts back a message that could not be sent, ahead of whatever has been typed since.
@@ -89,8 +115,11 @@ impl Composer {
     pub fn key(&mut self, key: KeyEvent) {
         match (key.code, key.modifiers) {
             // As in a shell. The widget's own meaning is undo.
-            (KeyCode::Char('u'), KeyModifiers::CONTROL) => self.0.delete_line_by_head(),
-            _ => self.0.input(key),
+            (KeyCode::Char('u'), KeyModifiers::CONTROL) => self.area.delete_line_by_head(),
+            (KeyCode::Backspace, _) if let Some(length) = self.label_behind() => {
+                (0..length).all(|_| self.area.delete_char())
+            }
+            _ => self.area.input(key),
         };
     }
 
@@ -102,7 +131,7 @@ impl Composer {
             )
             .len()
         };
-        self.0.lines().iter().take(TALLEST).map(rows).sum::<usize>().min(TALLEST) as u16
+        self.area.lines().iter().take(TALLEST).map(rows).sum::<usize>().min(TALLEST) as u16
     }
 
     /// Returns where the caret is.
@@ -119,12 +148,16 @@ impl Composer {
             return None;
         }
         buffer.set_string(area.x + 1, area.y, "›", mark);
-        self.0.render(inner, buffer);
+        self.area.render(inner, buffer);
         if self.is_empty() {
             buffer.set_span(inner.x, inner.y, &span(placeholder, theme.muted), inner.width);
         }
-        let (caret, (top, left)) = (self.0.screen_cursor(), self.0.scroll_offset());
+        let (caret, (top, left)) = (self.area.screen_cursor(), self.area.scroll_offset());
         let (column, row) = ((caret.col as u16).saturating_sub(left), (caret.row as u16).saturating_sub(top));
         Some(Position::new(inner.x + column.min(inner.width), inner.y + row.min(inner.height - 1)))
     }
+}
+
+fn typed(text: &str) -> String {
+    text::inert(&text.replace("\r\n", "\n").replace('\r', "\n")).into()
 }

@@ -1,10 +1,10 @@
 //! What helps to write a message: earlier ones, the editor, and the names of files.
 
 use super::App;
-use super::app::Focus;
 use super::overlay::Overlay;
 use super::picker::{Pick, Picker};
 use crate::protocol::{Tone, text};
+use std::path::PathBuf;
 
 impl App {
     /// A message that still waits for the agent comes back to be edited. Otherwise 1 is an earlier message, and -1 a later one.
@@ -37,6 +37,7 @@ impl App {
             let row = |said: String| {
                 Pick::new(said[..said.floor_char_boundary(400)].replace('\n', " "), "", "", move |app| {
                     app.compose();
+                    app.composer.insert(if app.composer.is_at_word_start() { "" } else { "\n" });
                     app.composer.insert(&said)
                 })
             };
@@ -51,27 +52,24 @@ impl App {
             .and_then(|file| std::fs::write(&file, self.composer.text()).map(|()| file));
         match written {
             Err(error) => self.toast = Some((Tone::Error, format!("Cannot hand the draft to the editor: {error}"))),
-            Ok(file) => self.edit_file(&file.path().to_owned(), 0, move |app| match std::fs::read_to_string(&file) {
-                Ok(text) => app.composer.replace(text.trim_end()),
-                Err(error) => app.toast = Some((Tone::Error, format!("Cannot read the draft back: {error}"))),
-            }),
+            Ok(file) => {
+                self.edit_file(&PathBuf::from(file.path()), 0, move |app| match std::fs::read_to_string(&file) {
+                    Ok(text) => app.composer.replace(text.trim_end()),
+                    Err(error) => app.toast = Some((Tone::Error, format!("Cannot read the draft back: {error}"))),
+                })
+            }
         }
     }
 
-    /// After an `@`. Whoever has typed on in the meantime is left to it.
     pub fn complete_file(&mut self) {
-        let draft = self.composer.text();
-        self.request(self.client.files(self.folder.clone()), move |app, files| {
+        self.overlay = Some(Overlay::Picker(Picker::completing("Attach a file")));
+        self.attempt(self.client.files(self.folder.clone()), |app, files| {
             let row = |path: String| {
                 let written =
                     if path.contains(char::is_whitespace) { format!("\"{path}\" ") } else { format!("{path} ") };
                 Pick::new(path, "", "", move |app| app.composer.insert(&written))
             };
-            if app.composer.text() == draft && app.overlay.is_none() && app.focus == Focus::Composer {
-                let mut picker = Picker::new("Attach a file", files.into_iter().map(row).collect());
-                picker.keeps_query = true;
-                app.overlay = Some(Overlay::Picker(picker));
-            }
+            app.fill_picker(files.unwrap_or_default().into_iter().map(row).collect());
         });
     }
 }

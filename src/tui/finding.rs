@@ -17,7 +17,7 @@ impl App {
             let mut keys = Vec::from_iter(scopes.into_iter().filter_map(|scope| self.keymap.label(scope, row.action)));
             keys.dedup();
             let name = format!("{}{}", if row.kind == Kind::Command { "/" } else { "" }, row.name);
-            Pick::new(name, row.about, keys.join(" "), |app| app.perform(row.action, ""))
+            Pick::new(name, row.about, keys.join(", "), |app| app.perform(row.action, ""))
         };
         let is_here = |row: &&actions::Row| {
             row.kind == Kind::Key
@@ -50,7 +50,12 @@ impl App {
         });
         let row = |group: &[super::keymap::Binding]| {
             let (keys, row) = (Vec::from_iter(group.iter().map(|it| &*it.keys)).join(", "), group[0].action.row());
-            Pick::new(keys, row.about, format!("{:?}: {}", group[0].scope, row.name).to_lowercase(), |_| {})
+            Pick::new(
+                keys,
+                row.about,
+                format!("{:?}: {}", group[0].scope, row.name).to_lowercase().replace("everywhere: ", ""),
+                |_| {},
+            )
         };
         self.pick_from("Keys", groups.into_iter().map(row).collect());
     }
@@ -85,19 +90,29 @@ impl App {
             });
         }
         self.request(self.client.search(self.folder.clone(), task, query.trim().into()), move |app, hits| {
-            let row = |Hit { task: id, item, excerpt }| {
-                Pick::new(excerpt, "", if task.is_some() { String::new() } else { format!("task {id}") }, move |app| {
-                    app.bring_up(id);
-                    (app.focus, app.pane, app.is_wall) = (Focus::Pane, Pane::Chat, false);
-                    app.transcripts.entry(id).or_insert_with(super::transcript::Transcript::stored).go_to(item);
-                })
+            let row = |(index, hit): (usize, &Hit)| {
+                let title = app.tasks.get(&hit.task).map(|task| text::headline(&task.title, 20)).unwrap_or_default();
+                let note = if task.is_some() { String::new() } else { format!("task {} {title}", hit.task) };
+                Pick::new(&hit.excerpt, "", note.trim_end(), move |app| app.show_hit(index))
             };
-            if hits.is_empty() {
-                app.inform("Not found.")
-            } else {
-                app.pick_from("Found, latest first", hits.into_iter().map(row).collect())
-            }
+            let rows = Vec::from_iter(hits.iter().enumerate().map(row));
+            app.hits = (hits, 0);
+            if rows.is_empty() { app.inform("Not found.") } else { app.pick_from("Found, latest first", rows) }
         });
+    }
+
+    pub fn step_hit(&mut self, step: isize) {
+        match self.hits.0.len() {
+            0 => self.inform("Nothing is being searched for."),
+            count => self.show_hit((self.hits.1 as isize + step).rem_euclid(count as isize) as usize),
+        }
+    }
+
+    fn show_hit(&mut self, index: usize) {
+        let Some(&Hit { task, item, .. }) = self.hits.0.get(index) else { return };
+        self.bring_up(task);
+        (self.focus, self.pane, self.is_wall, self.hits.1) = (Focus::Pane, Pane::Chat, false, index);
+        self.transcripts.entry(task).or_insert_with(super::transcript::Transcript::stored).reveal(item);
     }
 
     fn bring_up(&mut self, id: TaskId) {

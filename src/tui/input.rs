@@ -52,7 +52,7 @@ impl App {
                 Some(overlay) => self.paste_into(overlay, &text),
                 None => {
                     (self.focus, self.has_been_still) = (Focus::Composer, false);
-                    self.composer.insert(&text);
+                    self.composer.paste(&text);
                 }
             },
             Event::Resize(..) => screen.forget(),
@@ -71,7 +71,7 @@ impl App {
         }
     }
 
-    fn key(&mut self, key: KeyEvent, action: Option<Action>) {
+    pub fn key(&mut self, key: KeyEvent, action: Option<Action>) {
         (self.toast, self.has_been_still, self.attention.last_key) = (None, false, Some(Instant::now()));
         if self.is_typing_into_pane(key, action) {
             let back = self.keymap.label(Scope::Pane, Action::Compose).unwrap_or_default();
@@ -156,6 +156,7 @@ impl App {
             Action::Fold => self.transcript().into_iter().for_each(|transcript| transcript.fold()),
             Action::Wider => self.resize(1),
             Action::Narrower => self.resize(-1),
+            Action::PinThinking => self.pin_thinking(),
             Action::Hide => self.hide(),
             Action::Search if self.scope() != Scope::Diff => self.on_task(|app, id| app.find(Some(id), argument)),
             Action::New => self.new_task(argument),
@@ -168,6 +169,7 @@ impl App {
             Action::Verify => self.on_task(|app, id| app.command(app.client.check(id))),
             Action::Sync => self.on_task(|app, id| app.request(app.client.sync(id), |app, ()| app.load_overview())),
             Action::Model => self.switch_model(argument),
+            Action::Plan => self.switch_planning(),
             Action::Pull => self.pull(argument),
             Action::Title => self.on_task(|app, id| app.command(app.client.retitle(id, message))),
             Action::Effort => self.switch_effort(argument),
@@ -280,7 +282,9 @@ impl App {
     }
 
     fn step_match(&mut self, step: isize) {
-        if !self.diff.search(step) {
+        if self.scope() == Scope::Chat {
+            self.step_hit(step)
+        } else if !self.diff.search(step) {
             self.inform(if self.diff.has_query() { "Not found." } else { "Nothing is being searched for." });
         }
     }
@@ -344,22 +348,30 @@ impl App {
         if self.selected.is_none() && self.awaits_download() {
             return self.composer.restore(&text);
         }
+        let is_shell = self.task().map_or(&self.options, |task| &task.options).agent.as_deref() == Some("shell");
+        let command = text
+            .strip_prefix('!')
+            .map(str::trim)
+            .filter(|line| !line.is_empty() && !line.starts_with('[') && !is_shell)
+            .map(String::from);
         match self.selected {
+            Some(id) if let Some(line) = command => self.attempt(self.client.run_line(id, line), move |app, ran| {
+                ran.unwrap_or_else(|error| give_back(app, text, error))
+            }),
             Some(id) => self.attempt(self.client.send(id, text.clone()), move |app, sent| {
                 sent.unwrap_or_else(|error| give_back(app, text, error))
             }),
             None => {
                 (self.is_starting, self.has_moved_on) = (true, false);
-                self.attempt(
-                    self.client.start(self.folder.clone(), text.clone(), self.options.clone()),
-                    move |app, started| {
-                        app.is_starting = false;
-                        // What has been typed since is for the new task too.
-                        started
-                            .map(|task| app.selected = app.selected.or(Some(task.id).filter(|_| !app.has_moved_on)))
-                            .unwrap_or_else(|error| give_back(app, text, error));
-                    },
-                );
+                let (prompt, options) = command
+                    .map_or((text.clone(), self.options.clone()), |line| (line, self.options.for_entrant("shell")));
+                self.attempt(self.client.start(self.folder.clone(), prompt, options), move |app, started| {
+                    app.is_starting = false;
+                    // What has been typed since is for the new task too.
+                    started
+                        .map(|task| app.selected = app.selected.or(Some(task.id).filter(|_| !app.has_moved_on)))
+                        .unwrap_or_else(|error| give_back(app, text, error));
+                });
             }
         }
         self.load_overview();
@@ -416,6 +428,7 @@ impl App {
                 let there = here.map_or(if rows < 0 { usize::MAX } else { 0 }, |here| here.saturating_add_signed(rows));
                 self.select(ids.get(there).or(ids.last()).copied());
             }
+            Pane::Thinking => self.thinking_back = self.thinking_back.saturating_add_signed(-rows),
             Pane::Diff => self.diff.step(rows),
             Pane::Verify if rows.abs() == 1 && self.has_findings() => self.step_finding(rows),
             Pane::Verify => self.verify.back = self.verify.back.saturating_add_signed(-rows),

@@ -5,14 +5,11 @@ use super::app::Focus;
 use super::mouse::Target;
 use super::panes::{Emphasis, Pane, draw_lines};
 use super::screen::Frame;
-use super::wrap::{clip, span};
-use crate::protocol::{Arrangement, Preference, State, Task, TaskId, text};
+use crate::protocol::{State, Task, TaskId, text};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Margin, Rect};
-use ratatui::style::Style;
 use ratatui::text::Line;
-use ratatui::widgets::{Clear, Widget};
 
 const NARROWEST_TASKS: u16 = 16;
 const NARROWEST_CHAT: u16 = 46;
@@ -39,6 +36,7 @@ impl App {
         let all = [
             (Pane::Tasks, has_others),
             (Pane::Chat, true),
+            (Pane::Thinking, task.is_some() && self.look.appearance.layout.pins_thinking),
             (Pane::Race, self.rivals().len() > 1),
             (Pane::Diff, is_pending || has_outputs),
             (Pane::Verify, has_verdict),
@@ -154,9 +152,17 @@ impl App {
         let [diff, verify] = Layout::vertical([Fill(1), Length(verify_height)]).areas(review);
         let race_height = if has(Pane::Race) { self.rivals().len() as u16 + 2 } else { 0 };
         let [chat, race] = Layout::vertical([Fill(1), Length(race_height.min(chat.height / 2))]).areas(chat);
-        for (pane, area) in [(Pane::Tasks, tasks), (Pane::Race, race), (Pane::Diff, diff), (Pane::Verify, verify)]
-            .into_iter()
-            .filter(|(pane, _)| has(*pane))
+        let thinking_height = if has(Pane::Thinking) { chat.height / 3 } else { 0 };
+        let [chat, thinking] = Layout::vertical([Fill(1), Length(thinking_height)]).areas(chat);
+        for (pane, area) in [
+            (Pane::Tasks, tasks),
+            (Pane::Thinking, thinking),
+            (Pane::Race, race),
+            (Pane::Diff, diff),
+            (Pane::Verify, verify),
+        ]
+        .into_iter()
+        .filter(|(pane, _)| has(*pane))
         {
             self.draw_pane(pane, area, buffer);
         }
@@ -171,84 +177,11 @@ impl App {
         own
     }
 
-    /// `pane` is Tasks, or one of the review's.
-    pub fn set_width(&mut self, pane: Pane, cells: u16) {
-        let (layout, share) =
-            (&mut self.look.appearance.layout, f32::from(cells) * 1000.0 / f32::from(self.size.width.max(1)));
-        *if pane == Pane::Tasks { &mut layout.tasks } else { &mut layout.review } = Some(share.round() / 10.0);
-    }
-
-    /// The chat grows at the cost of the pane beside it.
-    pub fn resize(&mut self, step: i16) {
-        let width = |pane| {
-            self.mouse
-                .targets
-                .iter()
-                .find(|(area, it)| *it == Target::Pane(pane) && area.width < self.size.width)
-                .map(|(area, _)| (pane, area.width))
-        };
-        let found = match self.pane {
-            Pane::Chat | Pane::Race => {
-                [Pane::Diff, Pane::Verify, Pane::Tasks].into_iter().find_map(width).map(|it| (it, -step))
-            }
-            pane => width(pane).map(|it| (it, step)),
-        };
-        let Some(((pane, cells), step)) = found else { return self.inform("No pane is beside this one.") };
-        self.set_width(pane, cells.saturating_add_signed(4 * step));
-        self.save_layout();
-    }
-
-    pub fn hide(&mut self) {
-        let layout = &mut self.look.appearance.layout;
-        match self.pane {
-            Pane::Tasks => layout.hides_tasks ^= true,
-            Pane::Diff | Pane::Verify => layout.hides_review ^= true,
-            Pane::Chat | Pane::Race => {
-                [layout.hides_tasks, layout.hides_review] = [!(layout.hides_tasks || layout.hides_review); 2]
-            }
-        }
-        self.compose();
-        self.save_layout();
-    }
-
-    pub fn save_layout(&mut self) {
-        let Arrangement { tasks, review, hides_tasks, hides_review } = &self.look.appearance.layout;
-        let widths = [("tasks", tasks), ("review", review)]
-            .map(|(name, share)| share.map(|it| format!("{name} = {it:.1}, ")).unwrap_or_default());
-        let value = format!("{{ {}hides_tasks = {hides_tasks}, hides_review = {hides_review} }}", widths.concat());
-        self.command(self.client.prefer(Preference::Layout, value));
-    }
-
-    /// The keys that can follow those of the chord so far.
-    fn draw_chord(&self, body: Rect, buffer: &mut Buffer) {
-        if self.chord.is_empty() {
-            return;
-        }
-        let bindings = self.keymap.beginning(self.scope(), &self.chord);
-        let next = Vec::from_iter(bindings.iter().map(|it| {
-            (&it.keys[self.chord.len() + 1..], it.action.row().about.split(": /").next().unwrap_or_default())
-        }));
-        let (column, width) = (next.iter().map(|(keys, _)| keys.len()).max().unwrap_or(0), body.width.min(68));
-        let line = |(keys, about): &(&str, &str)| {
-            Line::from(clip(
-                vec![span(&format!("{keys:<column$}  "), self.theme.accent), span(about, Style::new())],
-                usize::from(width).saturating_sub(4),
-            ))
-        };
-        let height = body.height.min(next.len() as u16 + 2);
-        let area = Rect::new(body.right() - width, body.bottom() - height, width, height);
-        Clear.render(area, buffer);
-        draw_lines(
-            &Vec::from_iter(next.iter().map(line)),
-            self.draw_box(area, buffer, &self.chord, Vec::new(), Emphasis::Focused),
-            buffer,
-        );
-    }
-
     fn draw_pane(&mut self, pane: Pane, area: Rect, buffer: &mut Buffer) -> Option<Rect> {
         self.mouse.targets.push((area, Target::Pane(pane)));
         match pane {
             Pane::Tasks => self.draw_tasks(area, buffer),
+            Pane::Thinking => self.draw_thinking(area, buffer),
             Pane::Race => self.draw_race(area, buffer),
             Pane::Diff => self.draw_diff(area, buffer),
             Pane::Verify => self.draw_verify(area, buffer),

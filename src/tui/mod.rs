@@ -3,6 +3,7 @@
 mod actions;
 mod app;
 mod approval;
+mod arranging;
 mod attention;
 mod background;
 mod card;

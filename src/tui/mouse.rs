@@ -73,7 +73,9 @@ impl App {
             (_, Some(Target::Transcript(id))) => {
                 self.transcripts.get_mut(&id).into_iter().for_each(|it| it.scroll(rows))
             }
-            (_, Some(Target::Pane(pane @ (Pane::Diff | Pane::Verify)))) => self.scroll_pane(pane, rows),
+            (_, Some(Target::Pane(pane @ (Pane::Diff | Pane::Verify | Pane::Thinking)))) => {
+                self.scroll_pane(pane, rows)
+            }
             (_, Some(Target::Task(_) | Target::Pane(Pane::Tasks))) => self.scroll_pane(Pane::Tasks, rows.signum()),
             (_, None) => self.approvals.scroll(rows),
             _ => {}
@@ -123,7 +125,7 @@ impl App {
                     covered = x + cell.symbol().width() as u16;
                 }
             }
-            lines.push(line.trim_end().to_owned());
+            lines.push(line.strip_prefix("▏ ").unwrap_or(&line).trim_end().to_owned());
         }
         if std::mem::take(&mut self.mouse.is_released) {
             self.mouse.held = None;

@@ -75,7 +75,8 @@ impl App {
 
     /// In a confirmation only Enter acts, and a letter cancels, so that words typed into a pane decide nothing.
     pub fn overlay_key(&mut self, overlay: Overlay, key: KeyEvent, action: Option<Action>) {
-        let is_cancel = key.code == KeyCode::Esc || action == Some(Action::Interrupt);
+        let is_way_out = matches!(action, Some(Action::Stop | Action::Compose)) && !key.modifiers.is_empty();
+        let is_cancel = key.code == KeyCode::Esc || action == Some(Action::Interrupt) || is_way_out;
         self.overlay = match (overlay, key.code) {
             (Overlay::Confirm { mut choices, index, .. }, code)
                 if code == KeyCode::Enter || (choices[0].0 == "quit" && action == Some(Action::Quit)) =>
@@ -183,7 +184,11 @@ impl App {
             Overlay::Starts(starts) => self.starts_lines(starts, width, room + 4),
             Overlay::Card(index) => ("Project card", self.card_lines(width, Some(*index), room + 4)),
         };
-        let area = screen.centered(Constraint::Length(outer), Constraint::Length(lines.len() as u16 + 2));
+        // A list narrows from below, so that the query stays where it is.
+        let full =
+            if let Some(Overlay::Picker(picker)) = &self.overlay { picker.full_height(room) } else { lines.len() };
+        let area = screen.centered(Constraint::Length(outer), Constraint::Length(full as u16 + 2));
+        let area = Rect { height: area.height.min(lines.len() as u16 + 2), ..area };
         Clear.render(area, buffer);
         draw_lines(&lines, self.draw_box(area, buffer, title, Vec::new(), Emphasis::Focused), buffer);
         None

@@ -39,7 +39,9 @@ pub struct Picker {
     /// Gets the name at the cursor, and the first row's if the list is left.
     preview: Option<fn(&mut App, &str)>,
     /// What is typed goes into the draft if the list is left.
-    pub keeps_query: bool,
+    keeps_query: bool,
+    /// Present until its rows have come: the keys from the first Tab on.
+    deferred: Option<Vec<KeyEvent>>,
 }
 
 impl Picker {
@@ -52,7 +54,17 @@ impl Picker {
             index: 0,
             preview: None,
             keeps_query: false,
+            deferred: None,
         }
+    }
+
+    /// For a word of the draft. It takes keys at once, and its rows later.
+    pub fn completing(title: &'static str) -> Self {
+        Self { keeps_query: true, deferred: Some(Vec::new()), ..Self::new(title, Vec::new()) }
+    }
+
+    pub fn full_height(&self, room: usize) -> usize {
+        2 + self.rows.len().clamp(1, room)
     }
 
     /// The letters must come in order in a name. A description counts for less, and must hold the words as they are.
@@ -86,6 +98,14 @@ impl App {
         self.overlay = Some(Overlay::Picker(Picker { preview: Some(preview), ..Picker::new(title, rows) }));
     }
 
+    pub fn fill_picker(&mut self, rows: Vec<Pick>) {
+        let Some(Overlay::Picker(picker)) = &mut self.overlay else { return };
+        let Some(keys) = picker.deferred.take() else { return };
+        picker.rows = rows;
+        picker.filter(|_| {});
+        keys.into_iter().for_each(|key| self.key(key, self.keymap.action(self.scope(), key)));
+    }
+
     pub fn leave_picker(&mut self, picker: Picker) {
         picker.preview.zip(picker.rows.first()).into_iter().for_each(|(preview, first)| preview(self, &first.name));
         picker.keeps_query.then(|| self.composer.insert(&picker.query));
@@ -93,8 +113,22 @@ impl App {
 
     pub fn picker_key(&mut self, mut picker: Picker, key: KeyEvent) {
         let (last, is_control) = (picker.found.len().saturating_sub(1), key.modifiers.contains(KeyModifiers::CONTROL));
+        let is_written_out = picker.found.get(picker.index).is_none_or(|row| picker.rows[*row].name == picker.query);
         match (key.code, is_control) {
-            (KeyCode::Enter, _) | (KeyCode::Tab, _) if let Some(row) = picker.found.get(picker.index) => {
+            (code, _)
+                if let Some(keys) =
+                    picker.deferred.as_mut().filter(|keys| code == KeyCode::Tab || !keys.is_empty()) =>
+            {
+                keys.push(key)
+            }
+            (KeyCode::Enter, _) if picker.keeps_query && is_written_out => {
+                self.leave_picker(picker);
+                return self.submit();
+            }
+            (code @ (KeyCode::Enter | KeyCode::Tab), _)
+                if (code == KeyCode::Enter || picker.keeps_query)
+                    && let Some(row) = picker.found.get(picker.index) =>
+            {
                 return (picker.rows.swap_remove(*row).act)(self);
             }
             (KeyCode::Enter, _) => return self.leave_picker(picker),
@@ -118,7 +152,6 @@ impl App {
         self.overlay = Some(Overlay::Picker(picker));
     }
 
-    /// The list keeps its height as it narrows, so that the query stays where it is.
     pub fn picker_lines(&self, picker: &Picker, width: usize, room: usize) -> Vec<Line<'static>> {
         let (theme, Picker { rows, query, found, index, .. }) = (&self.theme, picker);
         let column = rows
@@ -127,19 +160,21 @@ impl App {
             .map(|row| row.name.chars().count())
             .max()
             .unwrap_or(0)
-            .min(width / 2);
+            .min(width / 3);
         let row = |(position, row): (usize, &usize)| {
             let Pick { name, about, note, .. } = &rows[*row];
             let name = span(&format!("{}{name:<column$} ", if position == *index { "▌" } else { " " }), theme.accent);
-            let line = spread(vec![name, span(about, Style::new())], vec![span(note, theme.muted)], width);
+            let line =
+                spread(vec![name, span(about, Style::new())], vec![span(&format!(" {note}"), theme.muted)], width);
             if position == *index { line.style(theme.selection.behind()) } else { line }
         };
         let prompt = if query.is_empty() { span("type to filter", theme.muted) } else { span(query, Style::new()) };
         let count = span(&format!("{} of {}", found.len(), rows.len()), theme.muted);
         let mut lines = vec![spread(vec![span("› ", theme.accent), prompt], vec![count], width), Line::default()];
         lines.extend(found.iter().enumerate().skip((index + 1).saturating_sub(room)).take(room).map(row));
-        lines.extend(found.is_empty().then(|| Line::styled(" Nothing matches.", theme.muted)));
-        lines.resize(2 + rows.len().clamp(1, room), Line::default());
+        lines.extend(found.is_empty().then(|| {
+            Line::styled(if picker.deferred.is_some() { " Looking…" } else { " Nothing matches." }, theme.muted)
+        }));
         lines
     }
 }

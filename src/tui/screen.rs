@@ -3,7 +3,10 @@
 use super::App;
 use ratatui::backend::{Backend, CrosstermBackend};
 use ratatui::buffer::{Buffer, Cell};
-use ratatui::crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
+use ratatui::crossterm::event::{
+    DisableBracketedPaste, EnableBracketedPaste, KeyboardEnhancementFlags, PopKeyboardEnhancementFlags,
+    PushKeyboardEnhancementFlags,
+};
 use ratatui::crossterm::style::Print;
 use ratatui::crossterm::terminal::{self, BeginSynchronizedUpdate, Clear, ClearType, EndSynchronizedUpdate};
 use ratatui::crossterm::{cursor, execute, queue};
@@ -151,14 +154,23 @@ impl Drop for Screen {
 
 fn enter(takes_mouse: bool) -> io::Result<()> {
     terminal::enable_raw_mode()?;
+    // Where the terminal knows it, this tells Shift+Enter from Enter.
+    let keys = KeyboardEnhancementFlags::DISAMBIGUATE_ESCAPE_CODES | KeyboardEnhancementFlags::REPORT_ALTERNATE_KEYS;
     // Buttons and drags only: crossterm's own command would have every move wake the screen.
     let mouse = Print(if takes_mouse { "\x1b[?1002h\x1b[?1006h" } else { "" });
-    execute!(io::stdout(), terminal::EnterAlternateScreen, EnableBracketedPaste, mouse)
+    execute!(
+        io::stdout(),
+        terminal::EnterAlternateScreen,
+        EnableBracketedPaste,
+        mouse,
+        PushKeyboardEnhancementFlags(keys)
+    )
 }
 
 fn leave() {
     execute!(
         io::stdout(),
+        PopKeyboardEnhancementFlags,
         Print("\x1b[?1002l\x1b[?1006l"),
         DisableBracketedPaste,
         terminal::LeaveAlternateScreen,

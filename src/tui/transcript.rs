@@ -105,12 +105,17 @@ impl Transcript {
         (self.anchor, self.movement, self.cursor, self.is_seeking) = (None, 0, None, false);
     }
 
-    /// It may be one that is not loaded yet.
-    pub fn go_to(&mut self, item: ItemId) {
+    /// Goes to it, and unfolds it. It may be one that is not loaded yet.
+    pub fn reveal(&mut self, item: ItemId) {
+        (self.layout.1 == Unfolded::default() && !self.flipped.contains(&item)).then(|| self.flip(item));
+        self.go_to(item);
+    }
+
+    fn go_to(&mut self, item: ItemId) {
         (self.cursor, self.is_seeking) = (Some(item), true);
     }
 
-    /// The first step puts the cursor on the last item in view.
+    /// With the cursor out of view, a step forwards starts at the top of the view, and a step back at its bottom.
     pub fn step(&mut self, step: isize) {
         let from = self
             .cursor
@@ -119,7 +124,8 @@ impl Transcript {
         let next = from
             .and_then(|index| self.items.get(index.saturating_add_signed(step)).or(self.items.last()))
             .map(|shown| shown.item.id);
-        next.or(self.drawn.iter().rev().find_map(|id| *id)).into_iter().for_each(|id| self.go_to(id));
+        let mut in_view = self.drawn.iter().flatten().copied();
+        next.or(if step > 0 { in_view.next() } else { in_view.next_back() }).into_iter().for_each(|id| self.go_to(id));
     }
 
     pub fn fold(&mut self) {
@@ -145,6 +151,13 @@ impl Transcript {
             self.cursor.map_or(matches!(shown.item.entry, Entry::Text { .. }), |id| shown.item.id == id)
         };
         self.items.iter().rfind(is_chosen).map(|shown| &shown.item.entry)
+    }
+
+    pub fn latest_thought(&self) -> Option<&str> {
+        self.items
+            .iter()
+            .rev()
+            .find_map(|shown| if let Entry::Thinking { text, .. } = &shown.item.entry { Some(&**text) } else { None })
     }
 
     pub fn forget_layout(&mut self) {

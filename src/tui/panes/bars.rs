@@ -23,6 +23,7 @@ impl App {
         ];
         left.extend(branch.map(|branch| span(&format!(" · {branch}"), theme.muted)));
         left.extend(options.in_place.then(|| span("  in place", theme.warning)));
+        left.extend(options.plans.then(|| span("  plan mode", theme.warning.bold())));
         let on_trial = self.tasks.values().filter(|task| task.trial.is_some());
         left.extend(on_trial.map(|task| span(&format!("  task {} is on trial", task.id), theme.warning.bold())));
         left.extend(
@@ -162,6 +163,10 @@ impl App {
         let offers = offers.into_iter().filter(|(.., is_offered)| *is_offered);
         let mut hints: Vec<_> =
             offers.filter_map(|(action, word, _)| Some((self.keymap.label(self.scope(), action)?, word))).collect();
+        if matches!(self.overlay, Some(crate::tui::overlay::Overlay::Picker(_))) {
+            hints =
+                [("enter", "choose"), ("↑↓", "move"), ("esc", "close")].map(|(key, word)| (key.into(), word)).into();
+        }
         let waiting = Some(self.approvals.waiting().len()).filter(|count| *count > 0);
         let right: Vec<_> = waiting
             .map(|count| span(&format!("{} waiting", text::count(count, "request")), self.theme.warning))

@@ -43,6 +43,24 @@ impl App {
         self.draw_box(area, buffer, &title, note, emphasis);
     }
 
+    /// The selected task's latest thought, from its end.
+    pub fn draw_thinking(&mut self, area: Rect, buffer: &mut Buffer) {
+        const LONGEST: usize = 20_000;
+        let inner = self.draw_box(area, buffer, "Thinking", Vec::new(), self.emphasis(Pane::Thinking));
+        let thought = self
+            .selected
+            .and_then(|id| self.transcripts.get(&id)?.latest_thought())
+            .unwrap_or("No thinking yet.")
+            .trim();
+        let lines = wrap(
+            &[span(&thought[thought.floor_char_boundary(thought.len().saturating_sub(LONGEST))..], self.theme.muted)],
+            inner.width.into(),
+        );
+        let hidden = lines.len().saturating_sub(inner.height.into());
+        self.thinking_back = self.thinking_back.min(hidden);
+        draw_lines(&lines[hidden - self.thinking_back..], inner, buffer);
+    }
+
     pub fn draw_welcome(&self, area: Rect, buffer: &mut Buffer) {
         let theme = &self.theme;
         let inner = self.draw_box(area, buffer, "New task", Vec::new(), self.emphasis(Pane::Chat));

@@ -2,6 +2,7 @@
 
 mod bars;
 mod chat;
+mod chord;
 mod race;
 mod tasks;
 mod verify;
@@ -23,6 +24,7 @@ use ratatui::widgets::{Block, BorderType, Borders, Widget};
 pub enum Pane {
     Tasks,
     Chat,
+    Thinking,
     Race,
     Diff,
     Verify,
