@@ -12,7 +12,7 @@ use super::overlay::Overlay;
 use super::panes::{Pane, VerifyView};
 use super::review::DiffView;
 use super::theme::Theme;
-use super::transcript::{PAGE, Transcript};
+use super::transcript::Transcript;
 use super::{Look, Opening, Parting};
 use crate::protocol::{
     Appearance, Approval, ApprovalId, Client, Desk, Event, Level, Options, Overview, ProcessId, Request, Result, State,
@@ -305,8 +305,8 @@ impl App {
     /// Asks for what the frame just drawn lacked.
     pub fn fetch_missing(&mut self) {
         let wanted = self.transcripts.iter_mut().filter_map(|(id, transcript)| Some((*id, transcript.wants_older()?)));
-        for (id, before) in Vec::from_iter(wanted) {
-            self.request(self.client.items(id, before, PAGE), move |app, page| {
+        for (id, (before, count)) in Vec::from_iter(wanted) {
+            self.request(self.client.items(id, before, count), move |app, page| {
                 app.transcripts.entry(id).or_default().take_page(page);
             });
         }

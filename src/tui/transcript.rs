@@ -10,7 +10,7 @@ use ratatui::text::Line;
 use std::collections::HashSet;
 
 /// How many items are fetched at a time, and about how many are kept while the view follows the end.
-pub const PAGE: usize = 100;
+const PAGE: usize = 100;
 
 #[derive(Default)]
 pub struct Transcript {
@@ -82,10 +82,11 @@ impl Transcript {
         self.items.retain(|shown| shown.item.id != id);
     }
 
-    /// If the view needs older items: what to fetch them before.
-    pub fn wants_older(&mut self) -> Option<Option<ItemId>> {
+    /// If the view needs older items: what to fetch them before, and how many. On the way to a far one, each page is larger.
+    pub fn wants_older(&mut self) -> Option<(Option<ItemId>, usize)> {
         let is_wanted = self.has_older && self.is_at_start && !std::mem::replace(&mut self.is_fetching, true);
-        is_wanted.then(|| self.items.first().filter(|_| !self.lacks_last_page).map(|shown| shown.item.id))
+        let count = if self.is_seeking { PAGE.max(3 * self.items.len()) } else { PAGE };
+        is_wanted.then(|| (self.items.first().filter(|_| !self.lacks_last_page).map(|shown| shown.item.id), count))
     }
 
     pub fn take_page(&mut self, page: Page) {
