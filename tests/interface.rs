@@ -332,3 +332,13 @@ fn plan_mode_lets_the_agent_and_its_sub_agents_only_look() {
     assert_has(world.model.await_request("go", 4).body, "Plan mode is off");
     terminal.sees("A b");
 }
+
+#[test]
+fn an_accept_that_is_asked_for_before_the_diff_has_loaded_waits_for_it() {
+    let world = World::new(&[]);
+    world.shell("echo new > a.txt", &["--review"]).exits(0);
+    let mut terminal = world.open(&[]);
+    terminal.sees("1 echo new");
+    terminal.confirm_key(&format!("{NEXT_TASK}/accept\r"), "Accept 1 file");
+    terminal.sees("Accepted 1 file");
+}

@@ -81,6 +81,8 @@ pub struct App {
     pub has_been_still: bool,
     /// The user has asked for this task to be committed, and its card is yet to come.
     pub awaits_proposal: Option<TaskId>,
+    /// It was asked for before the diff had loaded. Any key drops it.
+    pub awaits_diff: Option<super::actions::Action>,
     pub errand: Option<Errand>,
     pub approvals: Approvals,
     pub overlay: Option<Overlay>,
@@ -137,6 +139,7 @@ impl App {
             card: None,
             has_been_still: false,
             awaits_proposal: None,
+            awaits_diff: None,
             errand: None,
             approvals: Approvals::default(),
             overlay: None,
@@ -277,6 +280,7 @@ impl App {
             self.end_reply();
             self.drafts.insert(std::mem::replace(&mut self.selected, task), self.composer.take());
             self.composer.insert(&self.drafts.remove(&task).unwrap_or_default());
+            self.awaits_diff = None;
             self.diff.renew();
             self.verify = VerifyView::default();
         }

@@ -73,6 +73,7 @@ impl App {
 
     pub fn key(&mut self, key: KeyEvent, action: Option<Action>) {
         (self.toast, self.has_been_still, self.attention.last_key) = (None, false, Some(Instant::now()));
+        self.awaits_diff = None;
         if self.is_typing_into_pane(key, action) {
             let back = self.keymap.label(Scope::Pane, Action::Compose).unwrap_or_default();
             return self.toast =
@@ -132,6 +133,11 @@ impl App {
         let page = if self.scope() == Scope::Diff { self.diff.page() } else { (self.size.height as isize / 2).max(1) };
         let message = Some(argument.to_owned()).filter(|text| !text.is_empty());
         match action {
+            Action::Accept | Action::AcceptFile | Action::Reject | Action::RejectFile | Action::Try | Action::Files
+                if self.diff.is_loading() && self.task().is_some_and(|task| task.has_pending_change()) =>
+            {
+                self.awaits_diff = Some(action)
+            }
             Action::Send => self.submit(),
             Action::Newline => self.composer.insert("\n"),
             Action::Compose if self.scope() == Scope::Diff && self.diff.end_modes() => {}

@@ -60,7 +60,7 @@ impl Hub {
         // Unlike the models' client it follows redirects, and drops the token when one leads to another host.
         let http = reqwest::Client::builder()
             .connect_timeout(Duration::from_secs(15))
-            .read_timeout(Duration::from_secs(120))
+            .read_timeout(Duration::from_secs(300))
             .user_agent(concat!("muster/", env!("CARGO_PKG_VERSION")));
         let endpoint = endpoint.ok_or_else(|| Error::new("HF_ENDPOINT is not a web address"))?;
         Ok(Self { http: http.build()?, endpoint, repository: repository.into() })

@@ -65,6 +65,11 @@ impl DiffView {
         Some((self.change.as_ref().filter(|_| !self.sheets.is_empty())?, self.sheets.iter().map(|sheet| &sheet.file)))
     }
 
+    /// Nothing shows yet.
+    pub fn is_loading(&self) -> bool {
+        self.sheets.is_empty() && (self.change.is_none() || self.fetching.is_some())
+    }
+
     pub fn current_file(&self) -> Option<&FileDiff> {
         Some(&self.sheets.get(self.current())?.file)
     }
@@ -309,7 +314,8 @@ impl App {
         if self.diff.fetching.is_none() && self.diff.change.as_ref() != Some(&change) {
             self.diff.fetching = Some(change.clone());
             self.attempt(self.client.diff(id, change.clone(), Detail::Lines), move |app, files| {
-                app.diff.take(change, files)
+                app.diff.take(change, files);
+                app.awaits_diff.take().into_iter().for_each(|action| app.perform(action, ""));
             });
         }
         let Some(shown) = self.diff.change.clone() else { return };
