@@ -3,6 +3,15 @@
 //! The modules form floors, and each imports only from floors below its own.
 //! `docs/architecture.md` is the map.
 
+/// A constant regular expression, compiled at its first use.
+macro_rules! pattern {
+    ($source:literal) => {{
+        static PATTERN: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| regex::Regex::new($source).expect("the pattern is a constant"));
+        &*PATTERN
+    }};
+}
+
 pub mod cli;
 
 mod host;

@@ -44,7 +44,6 @@ fn drag(from: (usize, usize), to: (usize, usize)) -> String {
 fn the_theme_follows_the_terminal_and_a_users_file_as_it_is_saved() {
     let mut world = World::new(&[]);
     world.set_variable("COLORTERM", "truecolor");
-    world.put_home("muster/themes/mine.toml", "inherits = 'paper'\naccent = '#010203'");
     let mut terminal = world.open(&[]);
     terminal.receives("\x1b]11;?");
     turns(&terminal, Color::Rgb(0x7a, 0xa2, 0xf7));
@@ -52,6 +51,7 @@ fn the_theme_follows_the_terminal_and_a_users_file_as_it_is_saved() {
     turns(&terminal, Color::Rgb(0x1f, 0x5f, 0xbf));
     terminal.sees("› before");
 
+    world.put_home("muster/themes/mine.toml", "inherits = 'paper'\naccent = '#010203'");
     terminal.press("\x03/theme\r");
     terminal.sees("Themes");
     terminal.press("mine");
@@ -122,6 +122,13 @@ fn t8_one_item_folds_and_is_copied_by_key_and_by_mouse() {
     assert_lacks(terminal.text(), "A private musing");
     terminal.press("Ky");
     copies(&terminal, "A private musing");
+
+    terminal.press("JJvjy");
+    copies(&terminal, "Try 한글 this:");
+    terminal.press("vjj");
+    terminal.sees("j extend");
+    terminal.press("y");
+    copies(&terminal, "Try 한글 this:\n\nmake all");
 
     let thought = place(&terminal, "thought");
     terminal.press(&drag(thought, thought));

@@ -24,6 +24,8 @@ mod repositories;
 mod review;
 mod rivals;
 mod sandbox;
+mod screens;
 mod streams;
+mod terminals;
 mod tools;
 mod workstation;

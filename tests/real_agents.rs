@@ -1,7 +1,6 @@
 //! The five real agents in the workstation, on the scripted model, and a real sshd. `make test-agents` runs these.
 
 use crate::support::*;
-use std::fs;
 
 fn world() -> World {
     let mut world = World::new(&[("README.md", "Demo\n")]);
@@ -292,38 +291,8 @@ fn work_outlives_a_cut_ssh_connection() {
         ANY_TURN,
         [vec![text("Halfway there."), gate.wait(), world.writes("pi", "far.txt", "far")], vec![text("Finished.")]],
     );
-    let (keys, port) = (
-        world.stage().display().to_string(),
-        std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port(),
-    );
-    world.sh(&format!("cd {keys}; ssh-keygen -qt ed25519 -N '' -f host; ssh-keygen -qt ed25519 -N '' -f user"));
-    let variables: std::collections::BTreeMap<_, _> = world.variables.iter().cloned().collect();
-    let variables: String = variables.iter().map(|(name, value)| format!(" \"{name}={value}\"")).collect();
-    let settings = format!(
-        "ListenAddress 127.0.0.1:{port}\nHostKey {keys}/host\nAuthorizedKeysFile {keys}/user.pub\nPidFile none\n\
-         StrictModes no\nPermitUserRC no\nPasswordAuthentication no\nSetEnv{variables}\n"
-    );
-    fs::write(format!("{keys}/sshd_config"), settings).unwrap();
-    // As root it would want an account of its own. Under another number it is an ordinary user's, and that user is in this file.
-    fs::write(format!("{keys}/passwd"), format!("dev:*:1000:1000::{}:/bin/sh\n", world.home.display())).unwrap();
-    let sshd = format!(
-        "mount --bind {keys}/passwd /etc/passwd && mount --bind /dev/null /etc/group && exec unshare --map-user=1000 --map-group=1000 {} -De -f {keys}/sshd_config",
-        installed("base/bin/sshd")
-    );
-    let mut sshd = world.command("unshare").args(["--mount", "sh", "-c", &sshd]).spawn().unwrap();
-    eventually(|| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok(), || "sshd never listened".into());
-    let connect = |command: &str| {
-        let options = format!(
-            "-tF none -p {port} -i {keys}/user -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null dev@127.0.0.1"
-        );
-        let command = command.replace("MUSTER", env!("CARGO_BIN_EXE_muster"));
-        world.open_program(
-            &installed("base/bin/ssh"),
-            160,
-            45,
-            &[options.split(' ').collect(), vec![&*command]].concat(),
-        )
-    };
+    let sshd = Sshd::start(&world);
+    let connect = |command: &str| sshd.connect(&world, &command.replace("MUSTER", env!("CARGO_BIN_EXE_muster")));
 
     let mut terminal = connect(&format!("cd '{}' && MUSTER --agent pi 'Write far.txt'", world.project.display()));
     terminal.sees("Halfway there.");
@@ -341,5 +310,4 @@ fn work_outlives_a_cut_ssh_connection() {
     assert_eq!(world.read("far.txt"), "far\n");
     terminal.quit();
     eventually(|| world.processes().is_empty(), || "the detached process stayed".into());
-    sshd.kill().and_then(|()| sshd.wait()).unwrap();
 }

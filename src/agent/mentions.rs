@@ -1,6 +1,6 @@
 //! Reads the files that a message names as `@PATH`, as if the agent had asked for them.
 
-use crate::protocol::{Call, Entry, Item, Result, is_image_name};
+use crate::protocol::{Call, Entry, Item, Result, is_image_name, text};
 use crate::tools::{self, Bench, Context};
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ pub async fn attach(bench: &Arc<Bench>, offered: &[String], items: &mut Vec<Item
     let said = items
         .iter()
         .filter_map(|item| if let Entry::User { text } = &item.entry { Some((item.id, text)) } else { None });
-    let mut mentions = Vec::from_iter(said.flat_map(|(id, text)| paths(text).map(move |path| (id, path.to_owned()))));
+    let mut mentions = Vec::from_iter(said.flat_map(|(id, text)| paths(text).map(move |path| (id, path))));
     mentions.dedup();
     for (item, path) in mentions.into_iter().take(MOST_FILES) {
         let call =
@@ -28,16 +28,6 @@ pub async fn attach(bench: &Arc<Bench>, offered: &[String], items: &mut Vec<Item
     Ok(())
 }
 
-fn paths(text: &str) -> impl Iterator<Item = &str> {
-    let starts =
-        text.match_indices('@').filter(|(at, _)| text[..*at].chars().next_back().is_none_or(char::is_whitespace));
-    let paths = starts.filter_map(|(at, _)| match text[at + 1..].strip_prefix('"') {
-        Some(quoted) => Some(quoted.split_once('"')?.0),
-        None => Some(
-            text[at + 1..].split(char::is_whitespace).next()?.trim_end_matches([',', '.', ';', ':', '!', '?', ')']),
-        ),
-    });
-    paths.filter(|path| {
-        !path.is_empty() && !path.starts_with(['/', '~']) && !path.contains("..") && !is_image_name(path)
-    })
+fn paths(message: &str) -> impl Iterator<Item = String> {
+    text::mentions(message).filter(|path| !path.starts_with(['/', '~']) && !path.contains("..") && !is_image_name(path))
 }

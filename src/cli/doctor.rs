@@ -193,8 +193,7 @@ fn storage(paths: &Paths) -> Result<Finding> {
     let writable =
         |error: Error| Error { hint: error.hint.or(Some("Make it writable, or set MUSTER_HOME.".into())), ..error };
     Paths::create(&paths.state).and_then(|()| Store::open(&paths.database())?.check()).map_err(writable)?;
-    let disk = rustix::fs::statvfs(&paths.state)?;
-    let free = disk.f_bavail * disk.f_frsize;
+    let free = crate::config::free_disk(&paths.state)?;
     let text = format!("{}, with {:.1} GB free", paths.state.display(), free as f64 / 1e9);
     Ok(if free < LITTLE_DISK { found(Tone::Warning, text, "Run `muster clean --all`.") } else { fine(text) })
 }

@@ -7,7 +7,7 @@ mod secret;
 mod trust;
 
 pub use edit::{key_path, reset, set, set_member, start_card, unset};
-pub use paths::Paths;
+pub use paths::{Paths, free_disk, resolve};
 pub use schema::*;
 pub use secret::{KeySource, api_key, check_keyring, has_key, keep_key, remove_key};
 pub use trust::{Trust, revoke, trust};
@@ -65,7 +65,7 @@ impl Config {
         let sandbox = &mut settings.sandbox;
         let of_agents = settings.agents.values_mut().flat_map(|agent| agent.read.iter_mut().chain(&mut agent.write));
         for path in sandbox.read.iter_mut().chain(&mut sandbox.write).chain(&mut sandbox.sockets).chain(of_agents) {
-            *path = path.strip_prefix("~").map_or_else(|_| root.join(&*path), |rest| paths.home.join(rest));
+            *path = resolve(&*path, root);
         }
         Ok(Self { settings, table, warnings })
     }
@@ -91,8 +91,7 @@ fn read(file: &Path) -> Result<Option<String>> {
 /// Checks a file against the schema by itself, so that a fault is reported with its own line.
 fn parse(text: &str, file: &Path) -> Result<Table> {
     let explain = |error: toml::de::Error| {
-        let start = error.span().map_or(0, |span| span.start);
-        let line = text.bytes().take(start).filter(|byte| *byte == b'\n').count() + 1;
+        let line = text::line_at(text, error.span().map_or(0, |span| span.start));
         let message = error.message().trim();
         let mut names = message.split('`').skip(1).step_by(2);
         let meant =

@@ -87,3 +87,14 @@ impl Paths {
         created.context(|| format!("cannot create {}", folder.display()))
     }
 }
+
+/// A path as a user writes it: from `folder`, or with `~` from their home.
+pub fn resolve(path: impl AsRef<Path>, folder: &Path) -> PathBuf {
+    let in_home = |rest| std::env::home_dir().unwrap_or_default().join(rest);
+    path.as_ref().strip_prefix("~").map_or_else(|_| folder.join(&path), in_home)
+}
+
+/// In bytes.
+pub fn free_disk(folder: &Path) -> Result<u64> {
+    Ok(rustix::fs::statvfs(folder).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))?)
+}

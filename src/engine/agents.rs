@@ -53,7 +53,6 @@ impl Live {
             Kind::Shell => return Ok(Box::new(Shell { policy: rules.policy.clone() })),
             Kind::External(_) => return Ok(Box::new(self.external(rules).await?)),
         }
-        let account = Account { task: self.id, root: self.root().id, ceiling: self.root().task().options.ceiling };
         let model = rules.model(options.model.as_deref())?.with_effort(options.effort);
         // Whoever pays a listed provider gets its current prices. Nothing waits for them.
         if self.engine.is_attended()
@@ -64,7 +63,7 @@ impl Live {
             let settings = settings.clone();
             tokio::spawn(async move { catalogue::update(&settings).await });
         }
-        let door = Door::open(model, self.engine.store.clone(), account).await?;
+        let door = self.door(model).await?;
         self.update(|task| task.options.model = Some(door.model.name.clone()))?;
         let may_delegate = self.lineage().count() <= settings.delegation.depth;
         let is_offered = |name: &String| {
@@ -74,6 +73,12 @@ impl Live {
         };
         let tools = tools::names().map(String::from).filter(is_offered).collect();
         Ok(Box::new(Own { door, tools, rank: self.rank() }))
+    }
+
+    /// Its calls count as this task's, under its family's ceiling.
+    pub(super) async fn door(&self, model: Model) -> Result<Door> {
+        let account = Account { task: self.id, root: self.root().id, ceiling: self.root().task().options.ceiling };
+        Door::open(model, self.engine.store.clone(), account).await
     }
 
     fn rank(&self) -> Rank {

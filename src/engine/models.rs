@@ -3,7 +3,7 @@
 use super::commands::new_task;
 use super::{Engine, locked};
 use crate::protocol::{
-    Context, Error, Event, Image, ModelChoice, Options, Probe, Pull, PullStage, Result, Task, is_image_name,
+    Context, Error, Event, Image, ModelChoice, Options, Probe, Pull, PullStage, Result, Task, is_image_name, text,
 };
 use crate::provider::{self, Account, Door};
 use std::io::Read;
@@ -53,32 +53,16 @@ impl Engine {
             .is_some_and(|agent| agent == "muster")
     }
 
-    /// Those that the user's own message names: as `@PATH`, or by a whole path, as a terminal writes a file that is dropped on it.
+    /// Those that the user's own message names.
     pub(super) fn images_in(&self, message: &str, task: &Task) -> Result<Vec<Image>> {
-        if !message
-            .split(|c: char| !c.is_alphanumeric() && c != '.')
-            .any(|word| is_image_name(word.trim_end_matches('.')))
-            || !self.takes_images(&task.root, &task.options)
-        {
-            return Ok(Vec::new());
-        }
-        let mention = regex::Regex::new(r#"(?:^|\s)(?:@?'([^'\n]+)'|@?"([^"\n]+)"|([@/](?:\\.|\S)*[^\s,.;:!?)]))"#)?;
         let (mut images, folder) = (Vec::new(), task.root.join(&task.subdir));
-        for found in mention.captures_iter(message) {
-            let (whole, [written]) = found.extract();
-            let name = written.trim_start_matches('@').replace("\\ ", " ");
-            let path = Path::new(&name)
-                .strip_prefix("~")
-                .map_or_else(|_| folder.join(&name), |rest| self.setup.paths.home.join(rest));
-            if is_image_name(&name) && (whole.trim_start().starts_with('@') || name.starts_with('/')) && path.is_file()
-            {
+        for name in text::mentions(message).filter(|name| is_image_name(name)) {
+            let path = crate::config::resolve(&name, &folder);
+            if path.is_file() && self.takes_images(&task.root, &task.options) {
                 let mut bytes = Vec::new();
                 let read = std::fs::File::open(path).and_then(|file| file.take(8 << 20).read_to_end(&mut bytes));
-                images.push(
-                    read.map_err(Into::into)
-                        .and_then(|_| self.store.add_image(&name, &bytes))
-                        .context(|| format!("cannot attach {name}"))?,
-                );
+                let image = read.map_err(Into::into).and_then(|_| self.store.add_image(&name, &bytes));
+                images.push(image.context(|| format!("cannot attach {name}"))?);
             }
         }
         Ok(images)

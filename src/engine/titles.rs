@@ -1,8 +1,7 @@
 //! A task's title: the user's own, or one from the model of the `titles` role.
 
 use super::Live;
-use crate::protocol::{Entry, Error, Result, Tone, text};
-use crate::provider::{Account, Door};
+use crate::protocol::{Error, Result, Tone, text};
 use std::sync::Arc;
 
 const BRIEF: &str = "Give a title of at most six words for the request that follows. Reply with the title alone.";
@@ -40,13 +39,7 @@ impl Live {
             || Error::new("this task has no model of its own").hint(format!("Give the title, or set tiers.{tier}."));
         let model = rules.model(Some(settings.tiers.get(&tier).or(own).ok_or_else(lacking)?))?;
         let said = self.engine.store.turns(self.id)?.into_iter().map(|turn| turn.message).chain(task.queued);
-        let account = Account { task: self.id, root: self.root().id, ceiling: self.root().task().options.ceiling };
-        let door = Door::open(model, self.engine.store.clone(), account).await?;
-        let reply = door.aside(BRIEF, &text::abridge(&Vec::from_iter(said).join("\n\n"), 4000), Vec::new()).await;
-        self.count_usage(None)?;
-        Ok(reply?
-            .into_iter()
-            .filter_map(|entry| if let Entry::Text { text } = entry { Some(text) } else { None })
-            .collect())
+        let reply = self.door(model).await?.ask(BRIEF, &text::abridge(&Vec::from_iter(said).join("\n\n"), 4000)).await;
+        self.count_usage(None).and(reply)
     }
 }

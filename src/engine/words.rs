@@ -28,12 +28,12 @@ impl Engine {
                 .require_git(false)
                 .filter_entry(|it| it.file_name() != ".git")
                 .build();
-            let files = walk.flatten().skip(1).take(MOST_FILES);
-            let mut names = Vec::from_iter(
-                files.filter_map(|file| Some(file.path().strip_prefix(&folder).ok()?.to_str()?.to_owned())),
-            );
-            names.sort_by_cached_key(|name| (name.matches('/').count(), name.clone()));
-            Ok(names)
+            let named = |file: ignore::DirEntry| {
+                Some((file.depth(), file.path().strip_prefix(&folder).ok()?.to_str()?.to_owned()))
+            };
+            let mut names = Vec::from_iter(walk.flatten().skip(1).take(MOST_FILES).filter_map(named));
+            names.sort_unstable();
+            Ok(names.into_iter().map(|(_, name)| name).collect())
         })
         .await
     }
@@ -41,15 +41,14 @@ impl Engine {
     /// It overwrites nothing.
     pub(super) fn export(&self, id: TaskId, file: &Path) -> Result<PathBuf> {
         self.owned(id).map(|live| live.journal.flush()).transpose()?;
-        let file = file.strip_prefix("~").map_or(file.into(), |rest| self.setup.paths.home.join(rest));
         if file.exists() {
             return Err(Error::new(format!("{} is there already", file.display())).hint("Choose another name."));
         }
         let mut parts = vec![format!("# {}", self.task(id)?.title)];
         parts.extend(self.store.items(id, None, usize::MAX)?.items.iter().map(|item| markdown(&item.entry)));
-        let written = std::fs::File::create_new(&file).and_then(|mut file| writeln!(file, "{}", parts.join("\n\n")));
+        let written = std::fs::File::create_new(file).and_then(|mut file| writeln!(file, "{}", parts.join("\n\n")));
         written.context(|| format!("cannot write {}", file.display()))?;
-        Ok(file)
+        Ok(file.into())
     }
 }
 

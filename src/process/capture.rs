@@ -1,5 +1,6 @@
 //! Keeps the head and the tail of a command's output in bounded memory.
 
+use crate::protocol::text;
 use std::collections::VecDeque;
 
 pub struct Capture {
@@ -26,28 +27,22 @@ impl Capture {
     /// The last `bytes` or so.
     pub fn recent(&self, bytes: usize) -> String {
         let all = self.head.iter().chain(&self.tail);
-        plain(all.skip((self.head.len() + self.tail.len()).saturating_sub(bytes)))
+        text::plain(&settled(all.skip((self.head.len() + self.tail.len()).saturating_sub(bytes))))
     }
 
+    /// With its escape sequences.
     pub fn text(&self) -> String {
         match self.dropped {
-            0 => self.recent(usize::MAX),
-            count => format!("{}\n[… {count} bytes left out …]\n{}", plain(&self.head), plain(&self.tail)),
+            0 => settled(self.head.iter().chain(&self.tail)),
+            count => format!("{}\n[… {count} bytes left out …]\n{}", settled(&self.head), settled(&self.tail)),
         }
     }
 }
 
-/// Drops escape sequences, and keeps what a progress bar wrote last on its line.
-fn plain<'a>(bytes: impl IntoIterator<Item = &'a u8>) -> String {
+/// Keeps what a progress bar wrote last on its line.
+fn settled<'a>(bytes: impl IntoIterator<Item = &'a u8>) -> String {
     let bytes: Vec<u8> = bytes.into_iter().copied().collect();
-    let line = |line: &str| {
-        let last = line.rsplit('\r').find(|part| !part.is_empty()).unwrap_or_default();
-        if !last.contains('\x1b') {
-            return last.to_owned();
-        }
-        // The stripper takes tabs for controls.
-        last.split('\t').map(strip_ansi_escapes::strip_str).collect::<Vec<_>>().join("\t")
-    };
+    let line = |line: &str| line.rsplit('\r').find(|part| !part.is_empty()).unwrap_or_default().to_owned();
     String::from_utf8_lossy(&bytes).split('\n').map(line).collect::<Vec<_>>().join("\n")
 }
 
@@ -69,6 +64,6 @@ mod tests {
     fn reads_like_a_terminal_would_show_it() {
         let mut capture = Capture::new(300);
         capture.push(b"10%\r100%\r\n\x1b[31mred\x1b[0m\tcell\n");
-        assert_eq!(capture.text(), "100%\nred\tcell\n");
+        assert_eq!(capture.recent(300), "100%\nred\tcell\n");
     }
 }

@@ -72,7 +72,7 @@ async fn serve() -> Result<()> {
                         next_look.get_or_insert_with(|| tokio::time::Instant::now() + LOOK_FOR_SERVERS);
                     }
                     Err(error) => {
-                        let exit = Exit { ending: Ending::NotStarted, output: error.to_string(), millis: 0 };
+                        let exit = Exit::new(Ending::NotStarted, &error.to_string(), 0);
                         reports.send(Report::Exit(id, exit)).ok();
                     }
                 },
@@ -192,7 +192,7 @@ impl Watch {
             let Ok(length @ 1..) = rustix::io::read(&self.output, &mut buffer) else { break };
             capture.push(&buffer[..length]);
         }
-        let exit = Exit { ending, output: capture.text(), millis: started.elapsed().as_millis() as u64 };
+        let exit = Exit::new(ending, &capture.text(), started.elapsed().as_millis() as u64);
         self.reports.send(Report::Exit(self.id, exit)).ok();
         // A server that the job left running would die of SIGPIPE without a reader.
         tokio::io::copy(&mut self.output, &mut tokio::io::sink()).await.ok();

@@ -68,7 +68,7 @@ pub async fn as_user(mut command: Command, input: &[u8], terminal: Terminal) -> 
     if status.success() {
         return Ok(read(stdout)?);
     }
-    let said = strip_ansi_escapes::strip_str(String::from_utf8_lossy(&[read(stdout)?, read(stderr)?].concat()));
+    let said = text::plain(&String::from_utf8_lossy(&[read(stdout)?, read(stderr)?].concat()));
     Err(Error::new(if said.trim().is_empty() {
         format!("{name} ended with {status}")
     } else {

@@ -1,5 +1,6 @@
 //! What Muster and the helper in a sandbox say to each other, as lines of JSON.
 
+use crate::protocol::{Coloured, text};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -46,7 +47,14 @@ pub struct Exit {
     pub ending: Ending,
     /// Standard output and error as they interleaved, without escape sequences.
     pub output: String,
+    pub coloured: Option<Coloured>,
     pub millis: u64,
+}
+
+impl Exit {
+    pub fn new(ending: Ending, printed: &str, millis: u64) -> Self {
+        Self { ending, output: text::plain(printed), coloured: Coloured::of(printed), millis }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

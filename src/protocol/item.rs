@@ -129,11 +129,23 @@ pub struct Outcome {
     pub failed: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<Image>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub coloured: Option<Coloured>,
+}
+
+/// A command's output with its escape sequences. Only the screen reads it, and takes nothing but colours from it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Coloured(pub String);
+
+impl Coloured {
+    pub fn of(printed: &str) -> Option<Self> {
+        printed.contains('\x1b').then(|| Self(printed.into()))
+    }
 }
 
 impl Outcome {
     pub fn ok(summary: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { text: text.into(), summary: summary.into(), failed: false, image: None }
+        Self { text: text.into(), summary: summary.into(), ..Self::default() }
     }
 
     pub fn failed(summary: impl Into<String>, text: impl Into<String>) -> Self {

@@ -22,6 +22,11 @@ pub fn inert(text: &str) -> Cow<'_, str> {
     shown.into()
 }
 
+/// Without escape sequences. One that is left open ends with its line.
+pub fn plain(output: &str) -> String {
+    output.split_inclusive('\n').flat_map(anstream::adapter::strip_str).collect()
+}
+
 /// The first line, cut to `limit` characters.
 pub fn headline(text: &str, limit: usize) -> String {
     let text = text.trim();
@@ -36,6 +41,21 @@ pub fn abridge(text: &str, limit: usize) -> Cow<'_, str> {
     }
     let (head, tail) = (text.floor_char_boundary(limit / 3), text.ceil_char_boundary(text.len() - limit * 2 / 3));
     format!("{}\n[… {} bytes left out …]\n{}", &text[..head], tail - head, &text[tail..]).into()
+}
+
+/// The number of the line that holds this byte.
+pub fn line_at(text: &str, byte: usize) -> usize {
+    text.bytes().take(byte).filter(|byte| *byte == b'\n').count() + 1
+}
+
+/// The paths that a message names: as `@PATH`, or whole, as a terminal writes a file that is dropped on it.
+pub fn mentions(message: &str) -> impl Iterator<Item = String> {
+    let mention = pattern!(r#"(?:^|\s)(?:(?:@'|'/)([^'\n]+)'|(?:@"|"/)([^"\n]+)"|[@/]((?:\\.|\S)*[^\s,.;:!?)]))"#);
+    let found = message.contains(['@', '/']).then(|| mention.captures_iter(message)).into_iter().flatten();
+    found.map(|found| {
+        let (whole, [path]) = found.extract();
+        format!("{}{}", if whole.trim_start().starts_with('@') { "" } else { "/" }, path.replace("\\ ", " "))
+    })
 }
 
 pub fn count(number: usize, noun: &str) -> String {

@@ -126,6 +126,8 @@ pub struct Check {
     pub exit_code: Option<i32>,
     pub duration_ms: Option<u64>,
     pub output: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coloured: Option<super::Coloured>,
     /// Files whose definition of this check was taken from the starting tree, since the change alters it.
     pub pinned: Vec<String>,
     /// Absent where the output holds no counts.

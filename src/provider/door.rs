@@ -69,7 +69,12 @@ impl Door {
     }
 
     /// One question apart from the task's conversation.
-    pub async fn aside(&self, system: &str, text: &str, tools: Vec<ToolSpec>) -> Result<Vec<Entry>> {
+    pub async fn ask(&self, system: &str, text: &str) -> Result<String> {
+        let reply = self.aside(system, text, Vec::new()).await?.into_iter();
+        Ok(reply.filter_map(|entry| if let Entry::Text { text } = entry { Some(text) } else { None }).collect())
+    }
+
+    pub(super) async fn aside(&self, system: &str, text: &str, tools: Vec<ToolSpec>) -> Result<Vec<Entry>> {
         let history = [Item { id: ItemId(1), entry: Entry::User { text: text.into() }, source: None }];
         let (updates, mut received) = tokio::sync::mpsc::unbounded_channel();
         self.call_in(0, &Preamble { system: system.into(), tools }, &history, updates).await?;

@@ -22,7 +22,7 @@ impl Adapter for Ollama {
                 if effort == Effort::None { json!(false) } else { json!(effort.clamp(Effort::Low, Effort::High)) };
         }
         if !request.preamble.tools.is_empty() {
-            body["tools"] = super::openai::tools(request.preamble);
+            body["tools"] = super::openai::tools(request.preamble).into();
         }
         let system = json!({"role": "system", "content": request.preamble.system});
         body["messages"] = [system].into_iter().chain(request.messages.iter().flat_map(messages)).collect();

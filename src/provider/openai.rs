@@ -32,7 +32,7 @@ impl Adapter for Chat {
             .into_iter()
             .for_each(|effort| set(quirks.effort_field.as_deref().unwrap_or("reasoning_effort"), json!(effort)));
         if !request.preamble.tools.is_empty() {
-            body["tools"] = tools(request.preamble);
+            body["tools"] = tools(request.preamble).into();
         }
         body["messages"] = messages(request).into();
         ("/chat/completions".into(), body)
@@ -156,7 +156,7 @@ impl Chat {
     }
 }
 
-pub fn tools(preamble: &Preamble) -> Value {
+pub fn tools(preamble: &Preamble) -> Vec<Value> {
     let tool = |it: &ToolSpec| json!({"type": "function", "function": {"name": it.name, "description": it.description, "parameters": it.schema}});
     preamble.tools.iter().map(tool).collect()
 }

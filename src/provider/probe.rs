@@ -10,11 +10,7 @@ const BRIEF: &str = "You are being tested. Do as asked.";
 impl Door {
     pub async fn probe(&self) -> Result<Probe> {
         let started = Instant::now();
-        let answer = self.aside(BRIEF, "Reply with one word.", Vec::new()).await?;
-        let answer = answer
-            .into_iter()
-            .filter_map(|entry| if let Entry::Text { text } = entry { Some(text) } else { None })
-            .collect();
+        let answer = self.ask(BRIEF, "Reply with one word.").await?;
         let (millis, number) = (started.elapsed().as_millis() as u64, 4711);
         let schema = json!({"type": "object", "properties": {"number": {"type": "integer"}}, "required": ["number"]});
         let tool = ToolSpec { name: "record".into(), description: "Records a number.".into(), schema };

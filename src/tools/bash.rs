@@ -78,7 +78,7 @@ pub async fn execute(
     let Ran { exit, blocked } = workspace.run(job, network, task, on_output).await?;
     let time = text::duration(exit.millis);
     if exit.ending.is_success() {
-        return Ok(Outcome::ok(time, exit.output));
+        return Ok(Outcome { coloured: exit.coloured, ..Outcome::ok(time, exit.output) });
     }
     let advice = match &blocked {
         Some(Blocked::Dependencies) => match workspace.fetch(&workspace.subdir, task).await {
@@ -90,5 +90,6 @@ pub async fn execute(
         None => String::new(),
     };
     let summary = if blocked.is_some() { "blocked".into() } else { exit.ending.to_string() };
-    Ok(Outcome::failed(summary, format!("{}\n[{}] {advice}", exit.output.trim_end(), exit.ending).trim()))
+    let text = format!("{}\n[{}] {advice}", exit.output.trim_end(), exit.ending);
+    Ok(Outcome { coloured: exit.coloured, ..Outcome::failed(summary, text.trim()) })
 }

@@ -80,7 +80,7 @@ actions! {
         Wider "wider" "Make the pane wider",
         Narrower "narrower" "Make the pane narrower",
         Hide "hide" "Hide the pane; from the chat, hide or show all others",
-        Copy "copy" "Copy the message at the cursor, or the last reply",
+        Copy "copy" "Copy the selection, the cursor's item, or the last reply",
         CopyCode "copy-code" "Copy a code block of that message",
         Export "export" "Write the conversation as Markdown: /export [FILE]",
         History "history" "Search your earlier messages",

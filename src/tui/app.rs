@@ -42,6 +42,7 @@ pub struct App {
     pub theme: Theme,
     pub keymap: Keymap,
     pub look: super::look::Source,
+    pub watch: Option<super::look::Watch>,
     pub background: super::background::Listener,
     /// The keys of a chord so far.
     pub chord: String,
@@ -111,6 +112,7 @@ impl App {
             theme: look.theme,
             keymap: look.keymap,
             look: look.source,
+            watch: None,
             background: Default::default(),
             chord: String::new(),
             mouse: Default::default(),

@@ -2,7 +2,7 @@
 
 use super::theme::{Theme, spinner};
 use super::wrap::{clip, hang, span, spread};
-use crate::protocol::{Call, CallState, Entry, NO_RESULT, SHELL_CALL, State, Task, TodoStatus, Tone, text};
+use crate::protocol::{Call, CallState, Coloured, Entry, NO_RESULT, SHELL_CALL, State, Task, TodoStatus, Tone, text};
 use ratatui::style::Style;
 use ratatui::text::Line;
 
@@ -134,9 +134,10 @@ impl Cards<'_> {
             }
             CallState::Done(outcome) => {
                 let (mark, ink) = theme.tone(if outcome.failed { Tone::Error } else { Tone::Success });
+                let coloured = || self.output(&outcome.text, outcome.coloured.as_ref(), muted);
                 let body = match (is_open, outcome.failed) {
-                    (true, _) => self.body(&outcome.text, muted),
-                    (false, true) => self.glimpse(&outcome.text, muted),
+                    (true, _) => coloured(),
+                    (false, true) => last_lines(coloured()),
                     (false, false) => Vec::new(),
                 };
                 (span(mark, ink), outcome.summary.clone(), body)
@@ -154,17 +155,23 @@ impl Cards<'_> {
     }
 
     fn body(&self, text: &str, style: Style) -> Vec<Line<'static>> {
-        if text.trim().is_empty() {
-            Vec::new()
-        } else {
-            hang(span("  ", style), &[span(text.trim_end(), style)], self.width)
+        self.output(text, None, style)
+    }
+
+    pub fn output(&self, text: &str, coloured: Option<&Coloured>, style: Style) -> Vec<Line<'static>> {
+        match text.trim_end() {
+            "" => Vec::new(),
+            text => hang(span("  ", style), &super::colours::spans(text, coloured, style, self.theme), self.width),
         }
     }
 
     fn glimpse(&self, text: &str, style: Style) -> Vec<Line<'static>> {
         let text = text.trim_end();
         let start = text.rmatch_indices('\n').nth(GLIMPSE - 1).map_or(0, |(newline, _)| newline + 1);
-        let mut lines = self.body(&text[start..], style);
-        lines.split_off(lines.len().saturating_sub(GLIMPSE))
+        last_lines(self.body(&text[start..], style))
     }
+}
+
+fn last_lines(mut lines: Vec<Line<'static>>) -> Vec<Line<'static>> {
+    lines.split_off(lines.len().saturating_sub(GLIMPSE))
 }

@@ -88,5 +88,5 @@ impl App {
 
 fn row(name: &str, about: &str, choose: fn(&mut App, &str)) -> Pick {
     let chosen = name.to_owned();
-    Pick { name: name.into(), about: about.into(), note: String::new(), act: Box::new(move |app| choose(app, &chosen)) }
+    Pick::new(name, about, "", move |app| choose(app, &chosen))
 }

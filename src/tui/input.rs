@@ -141,6 +141,7 @@ impl App {
             Action::Send => self.submit(),
             Action::Newline => self.composer.insert("\n"),
             Action::Compose if self.scope() == Scope::Diff && self.diff.end_modes() => {}
+            Action::Compose | Action::Leave if self.transcript().and_then(|it| it.take_selection()).is_some() => {}
             Action::Compose => self.compose(),
             Action::Leave if self.end_reply() || (self.scope() == Scope::Diff && self.diff.end_modes()) => {}
             Action::Leave => self.focus = Focus::Pane,
@@ -218,6 +219,9 @@ impl App {
             Action::PreviousMatch => self.step_match(-1),
             Action::Jump => self.on_task(Self::jump),
             Action::MoreContext => self.diff.widen(),
+            Action::Select if self.scope() == Scope::Chat => {
+                self.transcript().into_iter().for_each(|it| it.toggle_selection())
+            }
             Action::Select => self.diff.toggle_selection(),
             Action::MarkAccept => self.mark(Some(Mark::Accept), Extent::Marked),
             Action::MarkReject => self.mark(Some(Mark::Reject), Extent::Marked),

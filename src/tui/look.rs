@@ -37,8 +37,7 @@ pub struct Layer {
 impl Layer {
     /// `at` is a byte of its text.
     pub fn fault(&self, at: usize, message: &str) -> Error {
-        let line = self.text.bytes().take(at).filter(|byte| *byte == b'\n').count() + 1;
-        Error::new(format!("{}, line {line}: {}", self.name, message.trim()))
+        Error::new(format!("{}, line {}: {}", self.name, text::line_at(&self.text, at), message.trim()))
     }
 
     pub fn parse<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
@@ -125,17 +124,29 @@ impl Source {
     pub fn follows_background(&self) -> bool {
         self.appearance.theme == AUTO && variable("NO_COLOR").is_none()
     }
+}
 
-    /// Absent unless the user has a folder of themes or keymaps.
-    pub fn watch(&self, on_change: impl Fn() + Send + 'static) -> Option<notify::RecommendedWatcher> {
+/// Tells of each write to the user's themes and keymaps.
+pub struct Watch {
+    touch: tokio::sync::mpsc::Sender<()>,
+    _watcher: Option<notify::RecommendedWatcher>,
+}
+
+impl Watch {
+    /// Without a folder of either, it costs nothing.
+    pub fn start(source: &Source, touch: tokio::sync::mpsc::Sender<()>) -> Self {
         use notify::Watcher;
-        let folders =
-            Vec::from_iter([THEME, KEYMAP].map(|kind| kind.folder(&self.folder)).into_iter().filter(|it| it.is_dir()));
-        folders.first()?;
-        let writes_only = notify::Config::default().with_event_kinds(notify::EventKindMask::CORE);
-        let mut watcher = notify::RecommendedWatcher::new(move |_| on_change(), writes_only).ok()?;
-        folders.iter().for_each(|folder| drop(watcher.watch(folder, notify::RecursiveMode::NonRecursive)));
-        Some(watcher)
+        let folders = Vec::from_iter(
+            [THEME, KEYMAP].map(|kind| kind.folder(&source.folder)).into_iter().filter(|it| it.is_dir()),
+        );
+        let (writes_only, sender) =
+            (notify::Config::default().with_event_kinds(notify::EventKindMask::CORE), touch.clone());
+        let new = || notify::RecommendedWatcher::new(move |_| _ = sender.try_send(()), writes_only).ok();
+        let mut watcher = (!folders.is_empty()).then(new).flatten();
+        for folder in &folders {
+            watcher.iter_mut().for_each(|it| drop(it.watch(folder, notify::RecursiveMode::NonRecursive)));
+        }
+        Self { touch, _watcher: watcher }
     }
 }
 
@@ -194,6 +205,8 @@ impl App {
         if let Err(error) = source.theme().and(source.keymap()) {
             return self.toast = Some((Tone::Error, error.to_string()));
         }
+        // The folder may be newer than this screen.
+        self.watch = self.watch.take().map(|watch| Watch::start(&source, watch.touch));
         self.look = source;
         self.reload_look();
         self.command(self.client.prefer(what, name.into()));

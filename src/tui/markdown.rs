@@ -87,7 +87,10 @@ impl Writer<'_> {
             Event::Code(text) => self.write(&text, theme.code),
             // Models mean their line breaks.
             Event::SoftBreak | Event::HardBreak => self.write("\n", Style::new()),
-            Event::TaskListMarker(is_done) => self.write(if is_done { "[x] " } else { "[ ] " }, theme.muted),
+            Event::TaskListMarker(is_done) => match self.leads.last_mut().filter(|(mark, _)| mark.content == "• ") {
+                Some((mark, _)) => mark.content = if is_done { "✓ " } else { "○ " }.into(),
+                None => self.write(if is_done { "✓ " } else { "○ " }, theme.muted),
+            },
             Event::Rule => self.push(Line::styled("─".repeat(self.room()), theme.border).into()),
             _ => {}
         }

@@ -9,6 +9,7 @@ mod background;
 mod card;
 mod cards;
 mod choosing;
+mod colours;
 mod composer;
 mod composing;
 mod console;
@@ -80,7 +81,7 @@ pub async fn run(client: Client, look: Look, opening: Opening) -> Result<(Partin
     let (mut keys, mut reading) = read_terminal();
     app.look.follows_background().then(|| screen.send(background::QUESTION));
     let (touch, mut touched) = mpsc::channel(1);
-    let _watcher = app.look.watch(move || _ = touch.try_send(()));
+    app.watch = Some(look::Watch::start(&app.look, touch));
 
     let (mut drawn, mut is_dirty, mut lull) = (Instant::now(), false, None);
     let parting = loop {

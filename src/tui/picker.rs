@@ -173,7 +173,8 @@ impl App {
         let mut lines = vec![spread(vec![span("› ", theme.accent), prompt], vec![count], width), Line::default()];
         lines.extend(found.iter().enumerate().skip((index + 1).saturating_sub(room)).take(room).map(row));
         lines.extend(found.is_empty().then(|| {
-            Line::styled(if picker.deferred.is_some() { " Looking…" } else { " Nothing matches." }, theme.muted)
+            let lack = if rows.is_empty() { " There are none yet." } else { " Nothing matches." };
+            Line::styled(if picker.deferred.is_some() { " Looking…" } else { lack }, theme.muted)
         }));
         lines
     }

@@ -17,12 +17,7 @@ impl App {
         let row = |file: &crate::protocol::FileDiff| {
             let spot = Spot { path: file.path.clone(), line: 1 };
             let note = format!("{} +{} −{}", file.status.letter(), file.additions, file.deletions);
-            Pick {
-                name: file.path.clone(),
-                about: String::new(),
-                note,
-                act: Box::new(move |app| _ = app.show_in_diff(&spot)),
-            }
+            Pick::new(&file.path, "", note, move |app| _ = app.show_in_diff(&spot))
         };
         let rows = files.map(row).collect();
         self.pick_from("Files", rows);
@@ -30,19 +25,11 @@ impl App {
 
     pub fn pick_turn(&mut self, id: TaskId, going: Going) {
         self.request(self.client.turns(id), move |app, turns| {
-            let now = Pick {
-                name: "now".into(),
-                about: "as the task is".into(),
-                note: String::new(),
-                act: Box::new(move |app| app.fork(id, None)),
-            };
-            let row = |turn: Turn| Pick {
-                name: turn.number.to_string(),
-                about: text::headline(&turn.message, 200),
-                note: String::new(),
-                act: Box::new(move |app| {
+            let now = Pick::new("now", "as the task is", "", move |app| app.fork(id, None));
+            let row = |turn: Turn| {
+                Pick::new(turn.number.to_string(), text::headline(&turn.message, 200), "", move |app| {
                     if going == Going::Fork { app.fork(id, Some(turn)) } else { app.confirm_rewind(id, turn) }
-                }),
+                })
             };
             let rows =
                 (going == Going::Fork).then_some(now).into_iter().chain(turns.into_iter().rev().map(row)).collect();
@@ -90,7 +77,7 @@ impl App {
             let act = move |app: &mut Self| {
                 app.request(app.client.copy_out(id, paths, None), |app, summary| app.inform(summary))
             };
-            Pick { name, about: String::new(), note: String::new(), act: Box::new(act) }
+            Pick::new(name, "", "", act)
         };
         let all = (outputs.len() > 1).then(|| ("all of them".into(), Vec::new()));
         let rows = all.into_iter().chain(outputs.into_iter().map(|path| (path.clone(), vec![path]))).map(row).collect();

@@ -20,7 +20,7 @@ impl App {
     }
 
     pub fn copy_message(&mut self) {
-        match self.transcript().and_then(|transcript| transcript.chosen()).map(|entry| entry.whole_text()) {
+        match self.transcript().and_then(|it| it.take_selection().or_else(|| it.chosen().map(Entry::whole_text))) {
             Some(text) => self.copy(&text),
             None => self.inform("There is no message to copy."),
         }
@@ -61,7 +61,7 @@ impl App {
                 _ = (!file.trim().is_empty()).then(|| app.export(id, file.trim()))
             });
         }
-        let file = if file.starts_with("~/") { file.into() } else { self.folder.join(file) };
+        let file = crate::config::resolve(file, &self.folder);
         self.request(self.client.export(id, file), |app, file| app.inform(format!("Wrote {}.", file.display())));
     }
 }

@@ -119,6 +119,19 @@ impl Theme {
         }
     }
 
+    /// Its own ink for a program's colour, so that output is readable on any background. Greys have none.
+    pub fn adopt(&self, colour: anstyle::Color) -> Option<Ink> {
+        use anstyle::AnsiColor::*;
+        match anstyle_lossy::color_to_ansi(colour, anstyle_lossy::palette::VGA).bright(false) {
+            Red => Some(self.error),
+            Green => Some(self.success),
+            Yellow => Some(self.warning),
+            Blue | Magenta => Some(self.accent),
+            Cyan => Some(self.code),
+            _ => None,
+        }
+    }
+
     /// Gives its own text and background to the cells that have none.
     pub fn underlay(&self, buffer: &mut Buffer) {
         for cell in

@@ -33,6 +33,10 @@ pub struct Transcript {
     flipped: HashSet<ItemId>,
     /// The item on each row of the last frame.
     drawn: Vec<Option<ItemId>>,
+    /// The first and the last position of that frame.
+    view: [Position; 2],
+    /// Where a selection of rows began, and the end that moves. Each is an item and a row of it.
+    selection: Option<[(ItemId, usize); 2]>,
 }
 
 struct Shown {
@@ -40,11 +44,13 @@ struct Shown {
     rows: Vec<Row>,
     settled: Settled,
     is_laid_out: bool,
+    /// The blank rows before it.
+    gap: usize,
 }
 
 impl From<Item> for Shown {
     fn from(item: Item) -> Self {
-        Self { item, rows: Vec::new(), settled: Settled::default(), is_laid_out: false }
+        Self { item, rows: Vec::new(), settled: Settled::default(), is_laid_out: false, gap: 0 }
     }
 }
 
@@ -62,7 +68,12 @@ impl Transcript {
             Ok(index) => self.items[index] = item.into(),
             Err(index) => self.items.insert(index, item.into()),
         }
-        if self.anchor.is_none() && !self.is_seeking && self.items.len() > 3 * PAGE && !self.is_fetching {
+        if self.anchor.is_none()
+            && !self.is_seeking
+            && self.selection.is_none()
+            && self.items.len() > 3 * PAGE
+            && !self.is_fetching
+        {
             self.items.drain(..PAGE);
             self.has_older = true;
         }
@@ -104,6 +115,7 @@ impl Transcript {
 
     pub fn follow(&mut self) {
         (self.anchor, self.movement, self.cursor, self.is_seeking) = (None, 0, None, false);
+        self.selection = None;
     }
 
     /// Goes to it, and unfolds it. It may be one that is not loaded yet.
@@ -154,6 +166,51 @@ impl Transcript {
         self.items.iter().rfind(is_chosen).map(|shown| &shown.item.entry)
     }
 
+    /// It starts at the cursor, or else on the last row in view.
+    pub fn toggle_selection(&mut self) {
+        let cursor = self.cursor_rows().next().and(self.cursor).and_then(|id| self.find(id).ok());
+        let (index, row) =
+            cursor.map_or(self.view[1], |index| (index, usize::from(index > 0)).clamp(self.view[0], self.view[1]));
+        let start = self.items.get(index).map(|shown| [(shown.item.id, row); 2]);
+        self.selection = start.filter(|_| self.selection.is_none());
+    }
+
+    pub fn is_selecting(&self) -> bool {
+        self.selection.is_some()
+    }
+
+    /// Ends the selection, and returns its text. A line of code that was wrapped is whole again.
+    pub fn take_selection(&mut self) -> Option<String> {
+        let (ends, mut text) = (self.selected(), String::new());
+        self.selection = None;
+        let range = ends?;
+        for index in range.start().0..=range.end().0 {
+            let Shown { rows, gap, .. } = &self.items[index];
+            text += if *gap > 0 && range.contains(&(index, 0)) { "\n" } else { "" };
+            for (_, Row { line, code }) in (*gap..).zip(rows).filter(|(row, _)| range.contains(&(index, *row))) {
+                text += if code.as_ref().is_some_and(|(.., part)| part.start > 0) { "" } else { "\n" };
+                match code.as_ref().and(line.spans.last()) {
+                    Some(code) => text += &code.content,
+                    None => text += line.to_string().trim_end(),
+                }
+            }
+        }
+        Some(text.trim_matches('\n').into())
+    }
+
+    fn selected(&self) -> Option<std::ops::RangeInclusive<Position>> {
+        let [from, to] = self.selection?.map(|(id, row)| self.find(id).ok().map(|index| (index, row)));
+        Some(from.min(to)?..=from.max(to)?)
+    }
+
+    /// Moves the selection's end, and returns where to.
+    fn extend_selection(&mut self, rows: isize, cards: &Cards) -> Option<Position> {
+        let [start, (id, row)] = self.selection?;
+        let end = self.moved((self.find(id).ok()?, row), rows, cards).min(self.back((self.items.len(), 0), 1, cards));
+        self.selection = Some([start, (self.items.get(end.0)?.item.id, end.1)]);
+        Some(end)
+    }
+
     pub fn latest_thought(&self) -> Option<&str> {
         self.items
             .iter()
@@ -162,12 +219,17 @@ impl Transcript {
     }
 
     pub fn forget_layout(&mut self) {
+        self.selection = None;
         self.items.iter_mut().for_each(|shown| (shown.is_laid_out, shown.settled) = (false, Settled::default()));
     }
 
     /// The rows of the last frame that show the item at the cursor.
     pub fn cursor_rows(&self) -> impl Iterator<Item = u16> {
         (0..).zip(&self.drawn).filter(|(_, id)| id.is_some() && **id == self.cursor).map(|(row, _)| row)
+    }
+
+    pub fn is_loading(&self) -> bool {
+        self.is_fetching && self.drawn.is_empty()
     }
 
     pub fn is_following(&self) -> bool {
@@ -192,10 +254,9 @@ impl Transcript {
         let last_page = self.back(end, area.height.into(), cards);
         let anchored = self.anchor.map(|(id, row)| self.find(id).map_or_else(|next| (next, 0), |index| (index, row)));
         let (from, movement) = (anchored.unwrap_or(last_page), std::mem::take(&mut self.movement));
-        let top = if movement < 0 {
-            self.back(from, movement.unsigned_abs(), cards)
-        } else {
-            self.forward(from, movement.unsigned_abs(), cards)
+        let top = match self.extend_selection(movement, cards) {
+            Some(end) => from.max(self.back(end, area.height.saturating_sub(1).into(), cards)).min(end),
+            None => self.moved(from, movement, cards),
         };
         let sought = self.cursor.filter(|_| self.is_seeking).map(|id| self.find(id));
         let is_above = sought == Some(Err(0)) && self.has_older;
@@ -211,7 +272,8 @@ impl Transcript {
         self.is_at_start = top.0 == 0 || self.lacks_last_page || is_above;
         self.drawn.clear();
 
-        let mut lines = area.rows();
+        let (mut lines, selected) = (area.rows(), self.selected());
+        self.view = [top; 2];
         for index in top.0..=self.items.len() {
             let gap = if index < self.items.len() {
                 self.height(index, cards) - self.items[index].rows.len()
@@ -219,18 +281,29 @@ impl Transcript {
                 end.1 - tail.len()
             };
             let rows = self.items.get(index).map_or(&tail, |shown| &shown.rows);
-            for row in
-                std::iter::repeat_n(None, gap).chain(rows.iter().map(Some)).skip(if index == top.0 { top.1 } else { 0 })
-            {
+            let rows = std::iter::repeat_n(None, gap).chain(rows.iter().map(Some)).enumerate();
+            for (number, row) in rows.skip(if index == top.0 { top.1 } else { 0 }) {
                 let Some(line) = lines.next() else { return };
                 self.drawn.push(row.and(self.items.get(index)).map(|shown| shown.item.id));
                 row.into_iter().for_each(|row| draw_row(row, line, buffer, highlighter));
+                if selected.as_ref().is_some_and(|range| range.contains(&(index, number))) {
+                    buffer.set_style(line, ratatui::style::Style::new().reversed());
+                }
+                self.view[1] = if index < self.items.len() { (index, number) } else { self.view[1] };
             }
         }
     }
 
     fn find(&self, id: ItemId) -> Result<usize, usize> {
         self.items.binary_search_by_key(&id, |shown| shown.item.id)
+    }
+
+    fn moved(&mut self, from: Position, rows: isize, cards: &Cards) -> Position {
+        if rows < 0 {
+            self.back(from, rows.unsigned_abs(), cards)
+        } else {
+            self.forward(from, rows.unsigned_abs(), cards)
+        }
     }
 
     fn back(&mut self, (mut index, mut row): Position, mut rows: usize, cards: &Cards) -> Position {
@@ -271,7 +344,8 @@ impl Transcript {
             entry => shown.rows = cards.entry(entry).into_iter().map(Row::from).collect(),
         }
         shown.is_laid_out = true;
-        shown.rows.len() + usize::from(has_gap && !shown.rows.is_empty())
+        shown.gap = usize::from(has_gap && !shown.rows.is_empty());
+        shown.rows.len() + shown.gap
     }
 }
 

@@ -1,14 +1,5 @@
 //! Checks: which a project has, running them on one tree, and the evidence beyond their exit codes.
 
-/// A constant regular expression, compiled at its first use.
-macro_rules! pattern {
-    ($source:literal) => {{
-        static PATTERN: std::sync::LazyLock<regex::Regex> =
-            std::sync::LazyLock::new(|| regex::Regex::new($source).expect("the pattern is a constant"));
-        &*PATTERN
-    }};
-}
-
 mod claim;
 mod command;
 mod compare;

@@ -51,8 +51,10 @@ impl<'a> Stand<'a> {
         let Ran { exit, blocked } = self.attempt(job, |output| show(&Check { output, ..check.clone() })).await?;
         check.exit_code = if let Ending::Code(code) = exit.ending { Some(code) } else { None };
         check.duration_ms = Some(exit.millis);
-        let output = Arc::new(workspace.without_secrets(exit.output).await?);
+        let output = Arc::new(workspace.without_secrets(exit.output.clone()).await?);
         check.output = text::abridge(&output, KEPT_OUTPUT).into();
+        // What has been taken out must not stay in the other copy.
+        check.coloured = exit.coloured.filter(|_| check.output == exit.output);
 
         let read = |reader: Reader| {
             let (plan, dir, tree) = (plan.clone(), dir.clone(), self.tree.clone());

@@ -51,7 +51,10 @@ impl Objects {
     }
 
     pub(super) fn tree(&self, id: &TreeId) -> Result<Tree<'_>> {
-        self.0.find_tree(id.0.parse()?).context(|| format!("cannot read the snapshot {}", id.short()))
+        self.0
+            .find_tree(id.0.parse()?)
+            .map_err(|error| crate::protocol::Error::new(error.message()))
+            .context(|| format!("cannot read the snapshot {}", id.short()))
     }
 
     /// A regular file's text.

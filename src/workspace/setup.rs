@@ -57,10 +57,7 @@ impl Workspace {
             let (mut exit, blocked) = match self.run_online(plan, job, *reach, task).await {
                 Ok(exit) if exit.ending.is_success() => continue,
                 Ok(exit) => (exit, None),
-                Err(denial) => (
-                    Exit { ending: Ending::Code(1), output: denial.to_string(), millis: 0 },
-                    Some(Blocked::Dependencies),
-                ),
+                Err(denial) => (Exit::new(Ending::Code(1), &denial.to_string(), 0), Some(Blocked::Dependencies)),
             };
             exit.output = format!("The setup `{}` did not succeed:\n{}", job.command, exit.output);
             return Ok(Some(Ran { exit, blocked }));

@@ -2,6 +2,8 @@ mod agents;
 mod dialects;
 mod hub;
 mod model;
+mod snapshot;
+mod sshd;
 mod terminal;
 pub mod tiny;
 pub mod worker;
@@ -11,6 +13,7 @@ pub use agents::*;
 pub use hub::*;
 pub use model::*;
 pub use serde_json::{Value, json};
+pub use sshd::*;
 pub use terminal::*;
 pub use world::*;
 

@@ -301,11 +301,7 @@ fn ask(mut message: Value, out: &mut Out) {
     let (tool, input) = (request["tool_name"].text(), &request["input"]);
     let (deed, detail) = match tool {
         "AskUserQuestion" => {
-            let choices =
-                |it: &Value| it["options"].list().iter().map(|option| option["label"].text().into()).collect();
-            let questions =
-                input["questions"].list().iter().map(|it| (it["question"].text().into(), choices(it))).collect();
-            return out.signal(Signal::Questions { questions, request });
+            return out.signal(Signal::Questions { questions: super::dialect::questions(input), request });
         }
         "Bash" if input["dangerouslyDisableSandbox"] == true => (Deed::Command, "Outside its own sandbox.".into()),
         "Bash" => (Deed::Command, String::new()),

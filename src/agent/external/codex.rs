@@ -276,11 +276,7 @@ impl Codex {
                 (Deed::Other, params["serverName"].text().into(), params["message"].prose())
             }
             "item/tool/requestUserInput" => {
-                let choices =
-                    |it: &Value| it["options"].list().iter().map(|option| option["label"].text().into()).collect();
-                let questions =
-                    params["questions"].list().iter().map(|it| (it["question"].text().into(), choices(it))).collect();
-                return out.signal(Signal::Questions { questions, request });
+                return out.signal(Signal::Questions { questions: super::dialect::questions(params), request });
             }
             _ => return out.send(refuse(&request)),
         };

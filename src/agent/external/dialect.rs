@@ -176,7 +176,7 @@ impl Out {
     pub fn result(&mut self, id: &str, text: impl Into<String>, summary: &str, failed: bool) {
         self.signal(Signal::Result {
             id: id.into(),
-            outcome: Outcome { text: text.into(), summary: summary.into(), failed, image: None },
+            outcome: Outcome { text: text.into(), summary: summary.into(), failed, ..Outcome::default() },
         });
     }
 
@@ -203,6 +203,12 @@ impl Out {
         };
         self.signal(Signal::Plan(steps.list().iter().map(step).collect()));
     }
+}
+
+/// Each with its choices, in the form that Claude Code and Codex share.
+pub fn questions(request: &Value) -> Vec<(String, Vec<String>)> {
+    let choices = |it: &Value| it["options"].list().iter().map(|option| option["label"].text().into()).collect();
+    request["questions"].list().iter().map(|it| (it["question"].text().into(), choices(it))).collect()
 }
 
 /// Agents add and drop fields from one release to the next, so a missing one reads as empty.

@@ -59,7 +59,10 @@ impl<'a> Scribe<'a> {
             Signal::Call { id, name, arguments } => self.call(id, name, arguments).await?,
             Signal::Output { id, text } => {
                 let end = &text[text.ceil_char_boundary(text.len().saturating_sub(2000))..];
-                self.calls.get(&id).into_iter().for_each(|item| task.report(Progress::Output(item.id, plain(end))));
+                self.calls
+                    .get(&id)
+                    .into_iter()
+                    .for_each(|item| task.report(Progress::Output(item.id, text::plain(end))));
             }
             Signal::Result { id, outcome } => self.end_call(id, outcome).await?,
             Signal::Said(text) => {
@@ -174,13 +177,11 @@ impl<'a> Scribe<'a> {
         let Some(mut item) = self.calls.remove(&id) else { return Ok(()) };
         self.closed.insert(id);
         self.is_reply_over = true;
-        let outcome = Outcome { text: plain(&text::abridge(&outcome.text, 30_000)), ..outcome };
+        let printed = text::abridge(&outcome.text, 30_000);
+        let outcome =
+            Outcome { text: text::plain(&printed), coloured: crate::protocol::Coloured::of(&printed), ..outcome };
         crate::agent::own::set_state(self.task, &mut item, CallState::Done(outcome)).await
     }
-}
-
-fn plain(output: &str) -> String {
-    if output.contains('\x1b') { strip_ansi_escapes::strip_str(output) } else { output.into() }
 }
 
 /// After a dropped connection, an ACP agent may send its reply again from the start, with nothing to mark that.

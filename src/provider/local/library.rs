@@ -62,8 +62,7 @@ pub fn installed(settings: &Settings) -> Vec<Installed> {
 /// The full name and the file of the model that `id` means: a name, or a path.
 pub fn find(settings: &Settings, id: &str) -> Result<(String, PathBuf)> {
     if id.starts_with('/') || is_gguf(id) {
-        let home = std::env::home_dir().unwrap_or_default();
-        let file = std::path::absolute(id.strip_prefix("~/").map_or_else(|| id.into(), |rest| home.join(rest)))?;
+        let file = std::path::absolute(crate::config::resolve(id, "".as_ref()))?;
         return match file.is_file() {
             true => Ok((format!("{NAME}/{}", file.display()), file)),
             false => Err(Error::new(format!("there is no model file {}", file.display()))),

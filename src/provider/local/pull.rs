@@ -152,8 +152,7 @@ fn choose(files: &[File], quant: Option<&str>) -> Result<Vec<File>> {
 
 fn check_room(folder: &Path, needed: u64) -> Result<()> {
     let there: u64 = std::fs::read_dir(folder)?.flatten().filter_map(|it| it.metadata().ok()).map(|it| it.len()).sum();
-    let disk = rustix::fs::statvfs(folder)?;
-    match disk.f_bavail.saturating_mul(disk.f_frsize) {
+    match crate::config::free_disk(folder)? {
         free if free.saturating_add(there) >= needed => Ok(()),
         free => {
             std::fs::remove_dir(folder).ok();

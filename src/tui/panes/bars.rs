@@ -110,12 +110,15 @@ impl App {
         let task = self.task();
         let (is_busy, is_pending) = (self.is_task_busy(), task.is_some_and(|task| task.has_pending_change()));
         let (in_pane, in_diff) = (self.focus == Focus::Pane, self.focus == Focus::Pane && self.pane == Pane::Diff);
+        let can_mark = in_diff && is_pending && self.diff.current_file().is_some();
         let has_files = in_diff && task.is_some_and(|task| task.stat.files > 1);
         let (is_typing, in_verify) = (self.focus == Focus::Composer, in_pane && self.pane == Pane::Verify);
         let (is_on_trial, is_racing) = (task.is_some_and(|task| task.trial.is_some()), self.rivals().len() > 1);
         let is_adverse = self.shown_checks().and_then(|run| run.verdict()).is_some_and(Verdict::is_adverse);
         let has_feedback = self.diff.comment_count() > 0 || self.diff.has_marks(Mark::Reject);
         let [yes, no] = if self.diff.is_selecting() { ["✓ lines", "✗ lines"] } else { ["✓ hunk", "✗ hunk"] };
+        let in_chat = self.scope() == Scope::Chat && task.is_some();
+        let is_selecting = self.selected.and_then(|id| self.transcripts.get(&id)).is_some_and(|it| it.is_selecting());
         let offers = [
             (Send, "send", is_typing),
             (Newline, "new line", is_typing && !self.composer.is_empty()),
@@ -124,9 +127,9 @@ impl App {
             (Answer, "next done", !self.attention.unseen.is_empty() && self.approvals.waiting().len() == 0),
             (NextTask, "next task", self.is_wall),
             (NextMatch, "next match", in_diff && self.diff.has_query()),
-            (MarkAccept, yes, in_diff && is_pending),
-            (MarkReject, no, in_diff && is_pending),
-            (Comment, "comment", in_diff && is_pending),
+            (MarkAccept, yes, can_mark),
+            (MarkReject, no, can_mark),
+            (Comment, "comment", can_mark),
             (Jump, "go to line", in_verify && self.has_findings()),
             (Mend, "send to agent", in_verify && is_adverse),
             (Accept, if is_on_trial { "keep" } else { "accept" }, in_pane && is_pending),
@@ -135,15 +138,17 @@ impl App {
             (Compare, "compare", in_pane && is_racing),
             (Pick, "keep this one", in_pane && is_racing),
             (Review, "review", is_typing && is_pending),
-            (PreviousItem, "step", self.scope() == Scope::Chat),
-            (Fold, "fold", self.scope() == Scope::Chat),
-            (Copy, "copy", self.scope() == Scope::Chat),
-            (Search, "search", self.scope() == Scope::Chat),
+            (Down, "extend", in_chat && is_selecting),
+            (PreviousItem, "step", in_chat && !is_selecting),
+            (Fold, "fold", in_chat && !is_selecting),
+            (Copy, "copy", in_chat),
+            (Select, if is_selecting { "cancel" } else { "select" }, in_chat),
+            (Search, "search", in_chat),
             (Commands, "commands", true),
             (Reject, "reject", in_pane && is_pending),
             (Undo, "undo", in_pane && !is_on_trial && task.is_some_and(|task| task.landings > 0)),
             (Compose, "message", in_pane),
-            (Select, "select lines", in_diff && is_pending),
+            (Select, "select lines", can_mark),
             (NextHunk, "next hunk", in_diff),
             (NextFile, "next file", has_files),
             (MarkFileAccept, "✓ file", has_files),
@@ -163,9 +168,14 @@ impl App {
         let offers = offers.into_iter().filter(|(.., is_offered)| *is_offered);
         let mut hints: Vec<_> =
             offers.filter_map(|(action, word, _)| Some((self.keymap.label(self.scope(), action)?, word))).collect();
-        if matches!(self.overlay, Some(crate::tui::overlay::Overlay::Picker(_))) {
-            hints =
-                [("enter", "choose"), ("↑↓", "move"), ("esc", "close")].map(|(key, word)| (key.into(), word)).into();
+        match self.overlay {
+            Some(crate::tui::overlay::Overlay::Picker(_)) => {
+                hints =
+                    [("enter", "choose"), ("↑↓", "move"), ("esc", "close")].map(|(key, word)| (key.into(), word)).into()
+            }
+            // Any other shows its own keys.
+            Some(_) => hints.clear(),
+            None => {}
         }
         let waiting = Some(self.approvals.waiting().len()).filter(|count| *count > 0);
         let right: Vec<_> = waiting

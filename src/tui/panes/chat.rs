@@ -11,12 +11,23 @@ use ratatui::layout::{Constraint, Margin, Rect};
 use ratatui::style::Style;
 use ratatui::text::Line;
 
+/// The eye loses a longer line.
+const WIDEST_TEXT: u16 = 160;
+
 impl App {
     pub fn draw_transcript(&mut self, id: TaskId, area: Rect, buffer: &mut Buffer) {
         let (Some(task), Some(transcript)) = (self.tasks.get(&id), self.transcripts.get_mut(&id)) else { return };
         let inner = area.inner(Margin::new(2, 1));
-        let cards = Cards { theme: &self.theme, width: inner.width.into(), unfolded: self.unfolded, now_ms: now_ms() };
+        let cards = Cards {
+            theme: &self.theme,
+            width: inner.width.min(WIDEST_TEXT).into(),
+            unfolded: self.unfolded,
+            now_ms: now_ms(),
+        };
         transcript.draw(inner, buffer, &cards, cards.tail(task), &mut self.highlighter);
+        if transcript.is_loading() {
+            draw_lines(&[Line::styled("Loading…", self.theme.muted)], inner, buffer);
+        }
         let has_cursor = self.focus == Focus::Pane && self.pane == Pane::Chat && self.selected == Some(id);
         for row in transcript.cursor_rows().filter(|_| has_cursor) {
             buffer.set_string(inner.x - 1, inner.y + row, "▌", self.theme.accent);
@@ -64,6 +75,9 @@ impl App {
     pub fn draw_welcome(&self, area: Rect, buffer: &mut Buffer) {
         let theme = &self.theme;
         let inner = self.draw_box(area, buffer, "New task", Vec::new(), self.emphasis(Pane::Chat));
+        if self.overlay.is_some() || !self.chord.is_empty() {
+            return;
+        }
         let width = inner.width.min(62);
         let promise = match self.options.in_place {
             true => {

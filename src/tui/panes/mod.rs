@@ -59,7 +59,8 @@ impl App {
             Emphasis::Waiting => (theme.warning, theme.warning.bold(), "? "),
         };
         // With nothing beside it a box needs no sides, which would only get into text that is selected with the mouse.
-        let sides = if area.width == self.size.width { Borders::TOP | Borders::BOTTOM } else { Borders::ALL };
+        let sides =
+            if area.width == self.size.width && !self.is_wall { Borders::TOP | Borders::BOTTOM } else { Borders::ALL };
         Block::new().borders(sides).border_type(BorderType::Rounded).border_style(border).render(area, buffer);
         let inner = area.inner(Margin::new(2, 1));
         if inner.width > 4 {

@@ -183,8 +183,11 @@ impl App {
             };
             let title =
                 (checks.len() > 1).then(|| Line::from(span(&format!("{}:", check.spec.name), Style::new().bold())));
-            let lines =
-                title.into_iter().chain(hang(span("  ", theme.muted), &[span(shown.trim(), theme.muted)], width));
+            let lines = title.into_iter().chain(self.cards(width).output(
+                shown.trim(),
+                check.coloured.as_ref(),
+                theme.muted.into(),
+            ));
             lines.filter(move |_| !shown.trim().is_empty()).collect::<Vec<_>>()
         };
         checks.iter().flat_map(output).collect()

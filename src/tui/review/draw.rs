@@ -24,8 +24,8 @@ impl App {
     pub fn draw_diff(&mut self, area: Rect, buffer: &mut Buffer) {
         let view = &self.diff;
         let stat = match view.change {
-            None => self.task().map(|task| task.stat).unwrap_or_default(),
-            Some(_) => Stat::of(view.sheets.iter().map(|sheet| &sheet.file)),
+            Some(_) if view.error.is_none() => Stat::of(view.sheets.iter().map(|sheet| &sheet.file)),
+            _ => self.task().map(|task| task.stat).unwrap_or_default(),
         };
         let range = match view.range {
             Range::Whole => String::new(),
@@ -47,6 +47,7 @@ impl App {
         let outputs = self.task().map(|task| &task.outputs).filter(|outputs| !outputs.is_empty());
         let notices = [
             view.error.as_ref().map(|error| (Tone::Error, error.to_string())),
+            (view.is_loading() && stat.files > 0).then(|| (Tone::Info, "Loading…".into())),
             (count == 0 && view.change.is_some() && view.range != Range::Whole)
                 .then(|| (Tone::Info, "Nothing differs.".into())),
         ];
@@ -61,7 +62,7 @@ impl App {
         });
         let notices = [notices, Vec::from_iter(outputs.map(|line| clip(vec![line], width).into()))].concat();
         let [body, footer] = Layout::vertical([Fill(1), Length(notices.len() as u16)]).areas(inner);
-        draw_lines(&notices, footer, buffer);
+        draw_lines(&notices, if count == 0 { inner } else { footer }, buffer);
         let [list, rule, lines] = match count {
             // Two columns of code need the width more than the list does.
             _ if count < 2 || (view.is_split && inner.width < 2 * WIDE) => [Rect::default(), Rect::default(), body],
@@ -132,6 +133,7 @@ impl App {
         let is_heading = view.rows.get(view.cursor).is_some_and(|row| row.holds == Holds::Heading);
         (view.top, view.height) =
             (view.top.min(view.cursor.saturating_sub(if is_heading { 0 } else { margin })).max(lowest), height);
+        view.top = if view.rows.len() <= height { 0 } else { view.top };
         let shown = view.top.min(view.rows.len())..view.rows.len().min(view.top + height);
         view.rows[shown.clone()].iter().for_each(|row| view.sheets[row.sheet()].note_seen());
 
@@ -200,7 +202,8 @@ impl App {
             if cursor == " " && row.sheet() == view.current() && row.lines().any(|index| hunk.contains(&index)) {
                 buffer.set_span(cells.x, cells.y, &span("╎", theme.accent), 1);
             } else if cursor != " " {
-                buffer.set_style(Rect { width: cells.width.min(7), ..cells }, theme.selection.behind());
+                let width = if holds == Holds::Heading { cells.width } else { cells.width.min(7) };
+                buffer.set_style(Rect { width, ..cells }, theme.selection.behind());
             }
         }
     }

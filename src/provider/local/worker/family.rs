@@ -140,7 +140,7 @@ impl Syntax {
                 Some(arguments)
             }
             Self::Gemma => {
-                let name = regex::Regex::new(r"([{,])([\w.-]+):").ok()?;
+                let name = pattern!(r"([{,])([\w.-]+):");
                 let as_json = |(index, part): (usize, &str)| match index % 2 {
                     0 => name.replace_all(part, "$1\"$2\":").into_owned(),
                     _ => Value::from(part).to_string(),

@@ -75,8 +75,7 @@ impl Template {
     /// Every text of the conversation goes through `defuse`.
     pub fn render(&self, ask: &Ask, turns: &[Turn], defuse: impl Fn(&str) -> String) -> Result<String> {
         let Ask { preamble, effort, .. } = ask;
-        let tool = |it: &ToolSpec| json!({"type": "function", "function": {"name": it.name, "description": it.description, "parameters": it.schema}});
-        let (mut system, tools) = (defuse(&preamble.system), Vec::from_iter(preamble.tools.iter().map(tool)));
+        let (mut system, tools) = (defuse(&preamble.system), crate::provider::openai::tools(preamble));
         // Thinking that stays in the history keeps what was computed after it.
         let mut context = json!({"add_generation_prompt": true, "preserve_thinking": true, "clear_thinking": false});
         if self.knows_tools && !tools.is_empty() {

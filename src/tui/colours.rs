@@ -1,0 +1,30 @@
+//! The colours that a command gave its output.
+
+use super::theme::Theme;
+use super::wrap::span;
+use crate::protocol::Coloured;
+use anstream::adapter::WinconBytes;
+use anstyle::Effects;
+use ratatui::style::{Modifier, Style};
+use ratatui::text::Span;
+
+/// `text`, with the colours of the output that it holds. Backgrounds and effects that could hide a word are left out.
+pub fn spans(text: &str, coloured: Option<&Coloured>, rest: Style, theme: &Theme) -> Vec<Span<'static>> {
+    let mut parser = WinconBytes::new();
+    let pieces = Vec::from_iter(parser.extract_next(coloured.map_or("", |it| &it.0).as_bytes()));
+    let whole = String::from_iter(pieces.iter().map(|(_, piece)| &**piece));
+    let Some(start) = text.find(whole.trim()).filter(|_| !pieces.is_empty()) else { return vec![span(text, rest)] };
+    let (end, trimmed) = (start + whole.trim().len(), whole.len() - whole.trim_start().len());
+    let (mut spans, mut done, mut read) = (vec![span(&text[..start], rest)], start, 0);
+    for (style, piece) in pieces {
+        read += piece.len();
+        let until = (start + read.saturating_sub(trimmed)).min(end);
+        let effects = [(Effects::BOLD, Modifier::BOLD), (Effects::UNDERLINE, Modifier::UNDERLINED)];
+        let effects = effects.into_iter().filter(|(effect, _)| style.get_effects().contains(*effect));
+        let own = style.get_fg_color().and_then(|colour| theme.adopt(colour)).map_or(rest, Style::from);
+        spans.push(span(&text[done..until], own.add_modifier(effects.map(|(_, modifier)| modifier).collect())));
+        done = until;
+    }
+    spans.push(span(&text[done..], rest));
+    spans
+}
