@@ -23,6 +23,7 @@ mod agent;
 
 mod tools;
 
+mod memory;
 mod verify;
 
 mod provider;
@@ -40,4 +41,14 @@ pub mod embedded {
     pub use crate::config::{Amount, KvCache, LocalTable};
     pub use crate::protocol::{Pace, Preamble, Usage};
     pub use crate::provider::local::{Load, gguf, wire, worker};
+}
+
+/// For the benchmark of memory, which times a search apart from embedding its query.
+#[doc(hidden)]
+pub mod remembered {
+    pub use crate::config::{Config, Paths, Trust};
+    pub use crate::memory::{keeping::Keeper, search};
+    pub use crate::protocol::{Entry, ItemId, MemoryKind, Realm, Task};
+    pub use crate::provider::local::Embedder;
+    pub use crate::store::{Memories, Store};
 }

@@ -6,7 +6,7 @@ const FLOORS: [&[&str]; 9] = [
     &["protocol"],
     &["config", "store", "process"],
     &["provider", "workspace"],
-    &["verify"],
+    &["verify", "memory"],
     &["tools"],
     &["agent"],
     &["engine"],

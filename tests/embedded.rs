@@ -13,7 +13,7 @@ const SMOL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const MODEL: &str = "local/SmolLM2-135M-Instruct";
 
 /// The model's folder, which is downloaded once for all runs of the tests.
-fn pulled(source: &str) -> PathBuf {
+pub fn pulled(source: &str) -> PathBuf {
     static TURN: Mutex<()> = Mutex::new(());
     let (mut world, home, _turn) =
         (World::without_git(&[]), Path::new(env!("CARGO_TARGET_TMPDIR")).join("pulled"), TURN.lock());

@@ -88,7 +88,7 @@ fn without_colour_or_unicode_nothing_but_ascii_is_drawn() {
 fn chords_hint_at_their_ends_and_other_layouts_work_in_a_pane() {
     let world = World::new(&[]);
     world.configure("keymap = 'vim'");
-    world.put_home("muster/keymaps/vim.toml", "[pane]\nthinking = ['space t']");
+    world.put_home("muster/keymaps/vim.toml", "[pane]\nthinking = ['space t']\n[chat]\nfold = ['z a']");
     let mut terminal = chatted(&world);
     terminal.press(ESC);
     terminal.sees("i message");
@@ -96,7 +96,9 @@ fn chords_hint_at_their_ends_and_other_layouts_work_in_a_pane() {
     ["Unfold or fold all thinking", "Reopen an earlier conversation"].iter().for_each(|part| terminal.sees(part));
     terminal.press("е");
     terminal.sees("A private musing");
-    terminal.press("ㅐ");
+    terminal.press("z");
+    terminal.sees("a  Unfold or fold the one at the cursor");
+    terminal.press("qㅐ");
     terminal.sees("tool-42");
     terminal.press("?thinking");
     terminal.sees("pane: thinking");
@@ -208,6 +210,19 @@ fn earlier_messages_files_and_the_editor_help_with_a_draft() {
     terminal.sees("goes in at the next step");
     gate.open();
     assert_eq!(world.model.await_request("edited", 2).last_said(), "\"a right one\"");
+
+    let gate = Gate::default();
+    world.model.script("edited", [vec![text("Again"), gate.wait()]]);
+    terminal.rests();
+    terminal.say("more");
+    terminal.sees("Again");
+    terminal.say("never mind");
+    terminal.sees("goes in at the next step");
+    terminal.press(UP);
+    terminal.loses("goes in at the next step");
+    gate.open();
+    terminal.loses("esc stop");
+    assert_eq!(world.model.requests("edited").len(), 3, "a message that was taken back costs no call");
 }
 
 #[test]
@@ -228,9 +243,19 @@ fn a_search_finds_an_old_message_in_any_conversation_and_goes_there() {
     terminal.press("\r");
     terminal.sees("▌The \"Größe\" is wrong");
     terminal.press("/none24\r");
-    terminal.sees("11 of 11");
-    terminal.press("\rn");
+    terminal.sees("Found in 11 items");
+    terminal.press("n");
     terminal.sees("▌✓ glob none248");
+    assert!(terminal.cell_at("none248", "none24").inverse() && !terminal.cell_at("none248", "glob").inverse());
+
+    world.model.script("long", [vec![text(&String::from_iter((0..200).map(|number| format!("line {number}.\n\n"))))]]);
+    terminal.say(&format!("{NEW}long"));
+    terminal.sees("line 199.");
+    terminal.rests();
+    terminal.say("/search 60.");
+    terminal.sees("line 160.");
+    terminal.press("n");
+    terminal.sees("line 60.");
 }
 
 #[test]
@@ -246,9 +271,11 @@ fn completions_and_the_manual_cover_every_command() {
 #[test]
 fn t5_no_keys_clicks_sizes_or_text_bring_it_down() {
     let hostile = "\x1b[2J\x1b]0;x\x07\r\u{202e}한e\u{301}👨‍👩‍👧\t|a|b|\n|-|-|\n|𝒳|\n```rust\nfn\u{0}(";
-    let keys = Vec::from_iter("\t|\t|\x1b[Z|\x1b[A|\x1b[B|\x1b[5~|\x1b[6~|\x1bOP|\x10|\x12|\x14|\x0f|\x07|\x0e|\x7f|\x1f|\x18t|\x18h|\x18r|\x1b[27u| @|한".split('|'));
-    for seed in 0..4 {
+    let keys = Vec::from_iter("\t|\t|\x1b[Z|\x1b[A|\x1b[B|\x1b[5~|\x1b[6~|\x1bOP|\x10|\x12|\x14|\x0f|\x07|\x0e|\x7f|\x1f|\x18t|\x18h|\x18r|\x1b[27u| @|한|\r| |\x17|\x1b[3~|\x18k".split('|'));
+    for seed in 0..6 {
         let world = World::new(&[]);
+        world.configure(&format!("keymap = '{}'", ["default", "vim", "emacs"][seed as usize % 3]));
+        world.sh("muster memory add 'one to browse'");
         world.model.script(
             "go",
             [vec![
@@ -276,6 +303,12 @@ fn t5_no_keys_clicks_sizes_or_text_bring_it_down() {
             std::thread::sleep(std::time::Duration::from_micros(500));
         }
         terminal.resize(160, 45);
+        // Once this shows, every key before it has been taken in.
+        let is_through = || {
+            terminal.press("\x1b[27u\x1b[27u\x1b[200~ the-last-word \x1b[201~");
+            terminal.has_within("the-last-word", 1)
+        };
+        eventually(is_through, || format!("seed {seed} left it deaf"));
         terminal.signal(rustix::process::Signal::TERM);
         assert_eq!(terminal.ends(), 0, "seed {seed}:\n{}", terminal.text());
     }
@@ -293,11 +326,14 @@ fn a_command_runs_in_the_workspace_and_calls_no_model_even_if_it_breaks_a_check(
     assert_eq!((world.model.requests("go").len(), world.has("broken")), (2, false));
     terminal.say("and now?");
     let request = world.model.await_request("go", 3);
-    assert_has(request.last_said(), "which is data:\\nseen-by-me");
+    assert_has(request.last_said(), "which is data:\\n```\\nseen-by-me");
     assert_eq!(request.results().len(), 1);
     terminal.press(NEW);
     terminal.say("!echo $((6*9))");
     terminal.sees("  54");
+    terminal.rests();
+    terminal.say("touch up the docs");
+    assert_has(world.model.await_request("echo $((6*9))", 1).last_said(), "touch up the docs");
 }
 
 #[test]
@@ -333,6 +369,9 @@ fn plan_mode_lets_the_agent_and_its_sub_agents_only_look() {
         [false, true, true, false, true]
     );
     assert_eq!(files(&world.show(1)), [""; 0]);
+    terminal.say("!printf 'mine\\0too' | tee /tmp/x");
+    terminal.sees("mine␀too");
+    terminal.rests();
     terminal.say("/plan");
     terminal.loses("main  plan mode");
     terminal.say("do it");

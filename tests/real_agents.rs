@@ -311,3 +311,24 @@ fn work_outlives_a_cut_ssh_connection() {
     terminal.quit();
     eventually(|| world.processes().is_empty(), || "the detached process stayed".into());
 }
+
+#[test]
+#[ignore = "make test-agents"]
+fn each_agent_searches_the_shared_documents_over_mcp() {
+    for agent in ["claude", "codex", "opencode", "pi", "gemini"] {
+        let world = world();
+        world.put("notes.md", "The password is marmalade.");
+        world.sh("muster knowledge add notes.md; rm notes.md");
+        let name = match agent {
+            "opencode" => "muster_knowledge_search",
+            "gemini" => "mcp_muster_knowledge_search",
+            _ => "mcp__muster__knowledge_search",
+        };
+        let arguments = json!({"query": "password"});
+        world
+            .model
+            .script(ANY_TURN, [vec![if agent == "codex" { script(name, arguments) } else { call(name, arguments) }]]);
+        let output = world.muster(&["run", "--agent", agent, "Look it up", "--allow", "use"]).exits(0);
+        assert!(world.model.last(ANY_TURN).body.to_string().contains("is marmalade"), "{agent}: {output:?}");
+    }
+}

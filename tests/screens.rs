@@ -149,6 +149,9 @@ fn while_the_engine_does_not_answer() {
     visit(&mut terminal, "@", "Looking…", "picker-loading");
     terminal.press(REVIEW);
     terminal.looks_like("diff-loading");
+    terminal.press("\x18k");
+    terminal.looks_like("memory-loading");
+    terminal.press(REVIEW);
     kill_process(engine, Signal::CONT).unwrap();
     terminal.sees("+ new");
 }
@@ -171,6 +174,9 @@ fn a_diff_that_cannot_be_read_and_one_with_nothing_in_it() {
     terminal.sees("Diff ·");
     terminal.press(REVIEW);
     terminal.looks_like("diff-error");
+    world.put_home("muster/memory.db", "damaged, ".repeat(500));
+    terminal.press("\x18k");
+    terminal.sees("not a database");
 }
 
 #[test]
@@ -209,4 +215,23 @@ fn a_race() {
     terminal.sees("✓ verified");
     terminal.press("\t\t\t");
     terminal.looks_like("race");
+}
+
+#[test]
+fn memory_and_personas() {
+    let world = shop("memory.embedder = ''");
+    let mut terminal = world.open(&[]);
+    terminal.say("/memory");
+    terminal.looks_like("memory-empty");
+    world.sh("for n in $(seq 30); do muster memory add \"Fact $n is so long that it takes more than the one line which the list has for it\"; done");
+    world.sh("muster memory add 'Ask before pushing' --kind principle --everywhere; muster memory correct 30 'Cents are integers'");
+    terminal.press("i/memory\r");
+    terminal.sees("Cents are integers");
+    terminal.press("j");
+    terminal.looks_like("memory-overflow");
+    terminal.press("i");
+    visit(&mut terminal, "/persona\r", "Personas", "personas");
+    visit(&mut terminal, "/persona daily\r", "1/4", "introduction");
+    terminal.say("/summary");
+    terminal.looks_like("summary-empty");
 }

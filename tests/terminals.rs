@@ -54,7 +54,7 @@ fn every_row(world: &World, mut terminal: Terminal) -> Terminal {
     assert_eq!(world.model.await_request("first", 1).last_said(), json!(format!("first\n/quit\n{WIDE}")).to_string());
 
     // Colour is kept for the user alone, the rest is inert, and wide letters wrap whole.
-    ["green rest <U+202E>end", &format!("  {}|", "한".repeat(22))].iter().for_each(|part| terminal.sees(part));
+    ["green rest <U+202E>end", &format!("  {}|", "한".repeat(40))].iter().for_each(|part| terminal.sees(part));
     assert_ne!(terminal.cell_at("green rest", "green").fgcolor(), terminal.cell_at("green rest", "rest").fgcolor());
     assert!(world.model.last("first").results()[0].starts_with("green rest \u{202e}end"));
     terminal.rests();

@@ -8,7 +8,7 @@ mod ruts;
 mod shell;
 mod written_call;
 
-pub use external::{External, Guest, Profile};
+pub use external::{External, Guest, Profile, knowledge};
 pub use own::{Own, Rank};
 pub use shell::Shell;
 

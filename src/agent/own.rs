@@ -3,7 +3,8 @@
 use super::ruts::{Ruts, Step};
 use super::{Agent, mentions, prompt, written_call};
 use crate::protocol::{
-    Call, CallState, ContextUse, Entry, Error, Item, Outcome, Preamble, Progress, Result, TaskHandle, Tone, text,
+    Asking, Call, CallState, ContextUse, Entry, Error, ErrorKind, Item, Outcome, Preamble, Progress, Result,
+    TaskHandle, Tone, text,
 };
 use crate::provider::{Door, Stop, Update};
 use crate::tools::{self, Admitted, Bench, Context};
@@ -39,13 +40,20 @@ impl Own {
         let preamble = task
             .preamble(|| Preamble { system: prompt::system(&bench.workspace, self.rank, &self.tools), tools: tools() })
             .await?;
-        let mut history = task.history().await?;
+        let fixed = preamble.system.len() + serde_json::to_string(&preamble.tools)?.len();
+        let asking =
+            Asking { model: self.door.model.name.clone(), window: self.door.model.window(), fixed, was_refused: false };
         let mut ruts = Ruts::default();
         loop {
-            let mut news = task.inbox().await?;
-            mentions::attach(bench, &self.tools, &mut news).await?;
-            history.extend(news);
-            let (stop, mut reply) = self.ask(task, &preamble, &history).await?;
+            mentions::attach(bench, &self.tools, &task.inbox().await?).await?;
+            let history = task.context(asking.clone()).await?;
+            let (stop, mut reply) = match self.ask(task, &preamble, &history).await {
+                Err(error) if error.kind == ErrorKind::Overflow => {
+                    let shorter = task.context(Asking { was_refused: true, ..asking.clone() }).await?;
+                    if shorter == history { Err(error) } else { self.ask(task, &preamble, &shorter).await }
+                }
+                other => other,
+            }?;
             let step = match stop {
                 Stop::Refused(why) => {
                     return Err(Error::agent(format!("the reply was cut short: {why}"))
@@ -69,9 +77,8 @@ impl Own {
                     None => return check_is_answer(&history, &reply),
                 },
             };
-            history.extend(reply);
             if let Some(text) = ruts.observe(step)? {
-                history.push(task.emit(Entry::Note { text }, None).await?);
+                task.emit(Entry::Note { text }, None).await?;
             }
         }
     }
@@ -153,7 +160,10 @@ pub(super) async fn set_state(task: &TaskHandle, item: &mut Item, state: CallSta
 /// After its calls a model may have nothing to add. To a message, silence is a failure.
 fn check_is_answer(history: &[Item], reply: &[Item]) -> Result<()> {
     let has_text = reply.iter().any(|item| matches!(&item.entry, Entry::Text { text } if !text.trim().is_empty()));
-    let was_addressed = history.last().is_some_and(|item| matches!(item.entry, Entry::User { .. } | Entry::Image(_)));
+    let was_addressed = history
+        .iter()
+        .rfind(|item| !matches!(item.entry, Entry::Recalled(_) | Entry::Notice { .. }))
+        .is_some_and(|item| matches!(item.entry, Entry::User { .. } | Entry::Image(_)));
     if was_addressed && !has_text {
         Err(Error::agent("the model's reply was empty").hint("Try again."))
     } else {

@@ -23,7 +23,7 @@ pub fn system(workspace: &Workspace, rank: Rank, tools: &[String]) -> String {
         .replace("{date}", &jiff::ZonedDateTime::now().date().to_string())
         .replace("{folder}", root.join(&workspace.subdir).to_string_lossy().trim_end_matches('/'));
     let further = if tools.iter().any(|tool| tool == "use") {
-        format!("\n\nFurther tools, through `use`:{}", door::listing())
+        format!("\n\nFurther tools, through `use`:{}", door::listing(rank == Rank::Sub))
     } else {
         String::new()
     };

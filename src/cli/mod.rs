@@ -1,13 +1,17 @@
 //! Parses arguments, wires the parts together, and prints. Stdout carries only the result.
 
 mod auth;
+mod checkpoint;
 mod choice;
 mod clean;
 mod config;
 mod doctor;
+mod knowledge;
 mod manual;
+mod memory;
 mod models;
 mod paths;
+mod persona;
 mod progress;
 mod project;
 mod report;
@@ -49,6 +53,14 @@ enum Command {
     /// List, inspect, resume, review, land or undo tasks
     #[command(visible_alias = "session")]
     Task(Reporting<task::Arguments>),
+    /// Add, search, correct or forget memories
+    Memory(Reporting<memory::Arguments>),
+    /// Add documents for agents, search them, or ask them a question
+    Knowledge(Reporting<knowledge::Arguments>),
+    /// List, create or talk to personas, and give them tasks
+    Persona(Reporting<persona::Arguments>),
+    /// Save, verify, compare or restore all that Muster knows
+    Checkpoint(Reporting<checkpoint::Arguments>),
     /// Show the project card: what this project's workspaces need
     Project(Reporting<project::Arguments>),
     /// Free the disk that idle workspaces take
@@ -114,7 +126,7 @@ fn exit_code(error: &Error) -> u8 {
     match error.kind {
         ErrorKind::Other | ErrorKind::Elsewhere(_) => 1,
         ErrorKind::Checks => VERIFICATION_FAILED,
-        ErrorKind::Agent => 3,
+        ErrorKind::Agent | ErrorKind::Overflow => 3,
         ErrorKind::Usage => USAGE,
         ErrorKind::NoSuchTask => 66,
         ErrorKind::Credentials => 78,
@@ -135,6 +147,9 @@ pub fn main() -> ExitCode {
         crate::provider::local::worker::main();
         return ExitCode::SUCCESS;
     }
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == crate::agent::knowledge::ARGUMENT) {
+        return crate::agent::knowledge::relay().map_or_else(|error| print(Err(error), Format::Text), |()| 0).into();
+    }
     let parser = Arguments::command();
     if let Some(error) = std::env::args_os().nth(1).and_then(|word| mistaken_command(&parser, word.to_str()?)) {
         return print(Err(error), Format::Text).into();
@@ -151,6 +166,10 @@ pub fn main() -> ExitCode {
         Some(Command::Attach(arguments)) => print(workstation::attach(arguments), Format::Text),
         Some(Command::Run(command)) => command.finish(|arguments| Ok(run::run(arguments))),
         Some(Command::Task(command)) => command.finish(task::run),
+        Some(Command::Memory(command)) => command.finish(memory::run),
+        Some(Command::Knowledge(command)) => command.finish(knowledge::run),
+        Some(Command::Persona(command)) => command.finish(persona::run),
+        Some(Command::Checkpoint(command)) => command.finish(checkpoint::run),
         Some(Command::Project(command)) => command.finish(project::run),
         Some(Command::Clean(command)) => command.finish(clean::run),
         Some(Command::Models(command)) => command.finish(models::run),
@@ -166,7 +185,7 @@ pub fn main() -> ExitCode {
 
 /// A first word that is no command is a prompt, so a slip would become a paid call.
 fn mistaken_command(parser: &clap::Command, word: &str) -> Option<Error> {
-    const RESERVED: [&str; 8] = ["acp", "checkpoint", "knowledge", "loop", "memory", "persona", "schedule", "serve"];
+    const RESERVED: [&str; 4] = ["acp", "loop", "schedule", "serve"];
     let mut commands = parser.get_subcommands().flat_map(clap::Command::get_name_and_visible_aliases);
     let advice = match commands.find(|command| strsim::damerau_levenshtein(command, word) == 1) {
         Some(command) => format!("Did you mean `{command}`?"),

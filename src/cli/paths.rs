@@ -14,6 +14,10 @@ pub fn run(_: Arguments) -> Result<Printed> {
         ("config", paths.config.clone()),
         ("state", paths.state.clone()),
         ("database", paths.database()),
+        ("memory", paths.memories()),
+        ("knowledge", paths.knowledge()),
+        ("personas", paths.personas()),
+        ("checkpoints", paths.checkpoints()),
         ("workspaces", paths.projects()),
         ("models", paths.models()),
     ];

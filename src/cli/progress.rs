@@ -146,6 +146,7 @@ pub fn describe(entry: &Entry) -> String {
         Entry::User { text } => format!("› {text}"),
         Entry::Image(image) => format!("· attached {}", image.name),
         Entry::Note { text } => format!("· told the agent: {text}"),
+        Entry::Recalled(it) => format!("· recalled memory {} ({}): {}", it.memory, it.label, it.text),
         Entry::Notice { text, .. } => format!("· {text}"),
         Entry::Thinking { text, .. } => format!("(thinking) {text}"),
         Entry::Text { text } => text.clone(),

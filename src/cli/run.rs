@@ -35,6 +35,9 @@ pub struct Arguments {
     /// Offer the agent its tools (the default), or only those listed: --tools=read,grep
     #[arg(long, value_name = "LIST", num_args = 0..=1, require_equals = true, value_delimiter = ',', overrides_with = "no_tools")]
     tools: Option<Vec<String>>,
+    /// The persona that owns the task
+    #[arg(long, value_name = "NAME")]
+    persona: Option<String>,
     /// Offer the agent no tools
     #[arg(long)]
     no_tools: bool,
@@ -100,9 +103,9 @@ fn positive(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(arguments: Arguments) -> Printed {
-    let Arguments { task, workdir, in_place, tools, no_tools, flags } = arguments;
+    let Arguments { task, workdir, in_place, tools, persona, no_tools, flags } = arguments;
     let tools = if no_tools { Some(Vec::new()) } else { tools.filter(|names| !names.is_empty()) };
-    let options = flags.onto(Options { in_place, tools, applies_itself: true, ..Options::default() });
+    let options = flags.onto(Options { in_place, tools, persona, applies_itself: true, ..Options::default() });
     let run = || {
         let prompt = message(task)?;
         with_engine(flags.setup(&workdir)?, async |client| {

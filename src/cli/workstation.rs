@@ -32,6 +32,9 @@ pub struct Arguments {
     /// Open this project's latest task
     #[arg(long = "continue", conflicts_with = "in_place")]
     latest: bool,
+    /// Open this persona's conversation
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["resume", "latest", "in_place"])]
+    persona: Option<String>,
     /// Work directly in the folder, not in a copy
     #[arg(long)]
     in_place: bool,
@@ -124,10 +127,14 @@ async fn running(setup: &Setup, root: &Path, claim: Claim) -> Result<Option<Clie
 
 impl Arguments {
     async fn opening(self, client: &Client, root: PathBuf) -> Result<Opening> {
-        let Self { prompt, model, effort, agent, workdir, resume, latest, in_place, .. } = self;
+        let Self { prompt, model, effort, agent, workdir, resume, latest, persona, in_place, .. } = self;
         // The engine may be in a process with another working folder.
         let workdir = std::path::absolute(workdir)?;
-        let task: Option<Task> = match resume {
+        let met = match persona {
+            Some(name) => Some(client.meet(workdir.clone(), name).await?),
+            None => None,
+        };
+        let task: Option<Task> = match resume.or(met.as_ref().map(|met| met.task.0)) {
             Some(id) => client.family(TaskId(id)).await?.into_iter().next(),
             None if latest => {
                 let tasks = client.tasks(Some(workdir.clone()), None, 500).await?;
@@ -149,6 +156,7 @@ impl Arguments {
             folder,
             options: Options { model, effort, agent, in_place, ..Options::default() },
             task,
+            met,
             prompt,
         })
     }

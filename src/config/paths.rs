@@ -28,6 +28,22 @@ impl Paths {
         self.state.join("muster.db")
     }
 
+    pub fn memories(&self) -> PathBuf {
+        self.state.join("memory.db")
+    }
+
+    pub fn knowledge(&self) -> PathBuf {
+        self.state.join("knowledge.db")
+    }
+
+    pub fn personas(&self) -> PathBuf {
+        self.config.with_file_name("personas")
+    }
+
+    pub fn checkpoints(&self) -> PathBuf {
+        self.state.join("checkpoints")
+    }
+
     pub fn models(&self) -> PathBuf {
         self.state.join("models")
     }

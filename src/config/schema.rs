@@ -23,6 +23,7 @@ pub struct Settings {
     pub local: LocalTable,
     pub tiers: BTreeMap<Tier, String>,
     pub roles: Roles,
+    pub memory: MemoryTable,
     pub agent: String,
     pub theme: String,
     pub keymap: String,
@@ -100,6 +101,19 @@ impl std::fmt::Display for Tier {
 #[serde(default, deny_unknown_fields)]
 pub struct Roles {
     pub titles: Tier,
+    pub summaries: Tier,
+    pub sleep: Tier,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MemoryTable {
+    /// The most that a message recalls.
+    pub recall: usize,
+    /// In seconds. Zero means never.
+    pub sleep_after: u32,
+    /// Empty means none.
+    pub embedder: String,
 }
 
 /// For the embedded models. What is absent comes from the hardware and the model.

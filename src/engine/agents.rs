@@ -4,13 +4,13 @@ use super::{Live, Rules};
 use crate::agent::{Agent, External, Kind, Own, Rank, Shell};
 use crate::process;
 use crate::protocol::{Error, Level, Options, Result, Tone};
-use crate::provider::{Account, Door, Model, catalogue};
+use crate::provider::{Model, catalogue};
 use crate::tools;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 pub const PLANNING: &str =
-    "Plan mode is on. Read and search, change nothing, and end with a plan for the user to approve.";
+    "Plan mode is on.\nRead and search, change nothing, and end with a plan for the user to approve.";
 
 impl Rules {
     /// The agent that `options` name, if it could start with them.
@@ -51,7 +51,13 @@ impl Live {
         match kind {
             Kind::Own => {}
             Kind::Shell => return Ok(Box::new(Shell { policy: rules.policy.clone() })),
-            Kind::External(_) => return Ok(Box::new(self.external(rules).await?)),
+            Kind::External(_) => {
+                // Its own record holds a memory that has been taken out of Muster's.
+                if self.engine.store.epoch(self.id)?.is_over {
+                    self.end_conversation().await.and(self.engine.store.close_epoch(self.id))?;
+                }
+                return Ok(Box::new(self.external(rules).await?));
+            }
         }
         let model = rules.model(options.model.as_deref())?.with_effort(options.effort);
         // Whoever pays a listed provider gets its current prices. Nothing waits for them.
@@ -63,22 +69,14 @@ impl Live {
             let settings = settings.clone();
             tokio::spawn(async move { catalogue::update(&settings).await });
         }
-        let door = self.door(model).await?;
+        let door = self.engine.door(&self.task(), model).await?;
         self.update(|task| task.options.model = Some(door.model.name.clone()))?;
         let may_delegate = self.lineage().count() <= settings.delegation.depth;
         let is_offered = |name: &String| {
-            options.tools.as_ref().is_none_or(|chosen| chosen.contains(name))
-                && (may_delegate || name != "delegate")
-                && (self.parent.is_none() || name != "use")
+            options.tools.as_ref().is_none_or(|chosen| chosen.contains(name)) && (may_delegate || name != "delegate")
         };
         let tools = tools::names().map(String::from).filter(is_offered).collect();
         Ok(Box::new(Own { door, tools, rank: self.rank() }))
-    }
-
-    /// Its calls count as this task's, under its family's ceiling.
-    pub(super) async fn door(&self, model: Model) -> Result<Door> {
-        let account = Account { task: self.id, root: self.root().id, ceiling: self.root().task().options.ceiling };
-        Door::open(model, self.engine.store.clone(), account).await
     }
 
     fn rank(&self) -> Rank {
@@ -102,7 +100,15 @@ impl Live {
         let granted = self.engine.store.rules(&self.workspace().project.root)?;
         let standing =
             granted.iter().filter_map(|rule| Some(rule.strip_prefix(&standing_mark(&profile.name))?.into())).collect();
-        Ok(External { profile: *profile, options, rank: self.rank(), standing, guest: self.guest.clone() })
+        let has_knowledge = self.engine.shares_documents(&self.workspace().project.root).await;
+        Ok(External {
+            profile: *profile,
+            options,
+            rank: self.rank(),
+            standing,
+            guest: self.guest.clone(),
+            has_knowledge,
+        })
     }
 
     /// With another agent, this hands the task over.
@@ -112,8 +118,12 @@ impl Live {
         let name = |options: &Options| {
             Some(Kind::named(options.agent.as_ref()?, &rules.config.settings).ok()?.name().to_owned())
         };
-        let mut options =
-            Options { in_place: before.in_place, agent: name(&options).or(options.agent.clone()), ..options };
+        let mut options = Options {
+            in_place: before.in_place,
+            persona: before.persona.clone(),
+            agent: name(&options).or(options.agent.clone()),
+            ..options
+        };
         let is_handed_over = options.agent != before.agent;
         if is_handed_over {
             self.check_is_at_rest("hand it over")?;
@@ -145,7 +155,8 @@ impl Live {
     pub(super) async fn end_conversation(&self) -> Result<()> {
         self.guest.dismiss(&self.bench).await;
         self.update(|task| {
-            (task.conversation, task.agents_model, task.agents_commands, task.context) = Default::default()
+            (task.conversation, task.agents_model, task.agents_commands, task.context, task.persona_told) =
+                Default::default()
         })
     }
 
@@ -168,6 +179,11 @@ impl Live {
     /// A command of the user's own, in the task's sandbox. No model is called for it, nor for checks that it breaks.
     pub(super) fn run_command(self: &Arc<Self>, command: String) -> Result<()> {
         self.check_is_at_rest("run a command in it")?;
+        if !self.task().queued.is_empty() {
+            return Err(
+                Error::new("a message still waits for the agent").hint("Send it with Enter, or take it back with Up.")
+            );
+        }
         let mut control = self.control();
         (control.command, control.repairs.are_off) = (Some(command), true);
         drop(control);
@@ -177,6 +193,7 @@ impl Live {
 
     pub(super) async fn run_for_user(&self, rules: &Rules, command: String) -> Result<()> {
         let outcome = Shell { policy: rules.policy.clone() }.run(&self.bench, command.clone()).await?;
+        self.control().command = None;
         // Muster's own agent finds it in the transcript.
         match self.task().options.external() {
             Some(_) => self.tell_agent(crate::protocol::users_command(&command, &outcome.text)),

@@ -87,7 +87,10 @@ impl Live {
                 rules.policy.clone().allowing(granted.iter().filter_map(|rule| rule.parse().ok())).decide(&permission);
         }
         let why = match decision {
-            _ if self.lineage().any(|live| live.task().options.plans) && !crate::tools::only_looks(&permission) => {
+            _ if self.lineage().any(|live| live.task().options.plans)
+                && self.control().command.is_none()
+                && !crate::tools::only_looks(&permission) =>
+            {
                 "plan mode allows only reading".into()
             }
             Decision::Allow => return Ok(Ok(Answer::Once)),

@@ -2,6 +2,7 @@
 
 use super::{Engine, Live, locked};
 use crate::agent::Kind;
+use crate::memory::{knowledge::Library, persona};
 use crate::protocol::{Command, Error, ErrorKind, Event, Options, Overview, Reply, Result, Task, TaskId, now_ms, text};
 use crate::workspace::{Location, Objects};
 use crate::{process, provider, tools};
@@ -12,6 +13,11 @@ impl Engine {
     pub(super) async fn execute(self: &Arc<Self>, command: Command) -> Result<Reply> {
         Ok(match command {
             Command::Start { folder, prompt, options } => Reply::Start(self.start(&folder, prompt, options)?),
+            Command::StartWithLine { folder, line, options } => {
+                let live = self.create_root(&folder, line.clone(), options)?;
+                live.update(|task| (task.queued, task.attached) = Default::default())?;
+                Reply::StartWithLine(live.run_command(line).map(|()| live.task())?)
+            }
             Command::Race { folder, prompt, entrants } => Reply::Race(self.race(&folder, prompt, entrants)?),
             Command::Pick { task } => Reply::Pick(self.own(task).await?.pick().await?),
             Command::Send { task, text } => Reply::Send(self.own(task).await?.hear_from_user(text)?),
@@ -81,6 +87,7 @@ impl Engine {
                 Reply::Attach(())
             }
             Command::SaveDesk { folder, desk } => {
+                desk.iter().try_for_each(|desk| self.keep_personas_drafts(desk))?;
                 Reply::SaveDesk(self.store.save_desk(self.setup.process, &self.locate(&folder)?.root, desk.as_ref())?)
             }
             Command::TakeDesk { folder } => Reply::TakeDesk(self.take_desk(&folder)?),
@@ -89,6 +96,8 @@ impl Engine {
                 Reply::Rest(())
             }
             Command::Shutdown {} => {
+                self.wake();
+                locked(&self.embedding).take();
                 let roots: Vec<_> =
                     locked(&self.tasks).values().filter(|live| live.parent.is_none()).cloned().collect();
                 let released = futures_util::future::join_all(roots.iter().map(|root| self.release(root))).await;
@@ -98,6 +107,72 @@ impl Engine {
                 }
                 Reply::Shutdown(released.into_iter().collect::<Result<()>>()?)
             }
+
+            Command::Remember { view, text, kind, reach } => {
+                Reply::Remember(self.remember(view, text, kind, reach).await?)
+            }
+            Command::Correct { memory, text } => Reply::Correct(self.correct(memory, text).await?),
+            Command::Forget { memory } => Reply::Forget(self.forget(memory).await?),
+            Command::Sleep { view, is_asked } => Reply::Sleep(self.sleep(view, is_asked).await?),
+            Command::Wake {} => {
+                self.wake();
+                Reply::Wake(())
+            }
+            Command::Embed { folder } => Reply::Embed(self.embed(&self.settings(&folder)?).await?),
+            Command::Warm { folder } => {
+                self.embed_in_background(&self.settings(&folder)?);
+                Reply::Warm(())
+            }
+            Command::OfferEmbedder { folder } => Reply::OfferEmbedder(self.offer_embedder(&folder)?),
+            Command::CorrectSummary { task, node, text } => {
+                Reply::CorrectSummary(self.correct_summary(task, node, &text)?)
+            }
+            Command::Memories { view, query, limit } => Reply::Memories(self.memories(view, &query, limit).await?),
+            Command::Versions { memory } => {
+                Reply::Versions(self.with_memories(move |memories| memories.versions(memory)).await?)
+            }
+            Command::Outline { task, below } => Reply::Outline(self.store.outline(self.task(task)?.id, below)?),
+
+            Command::AddDocuments { folder, path, filing } => {
+                let filing = self.checked(filing)?;
+                Reply::AddDocuments(self.with_library(&folder, move |library| library.add(&path, &filing)).await?)
+            }
+            Command::FileDocuments { folder, which, filing } => {
+                let filing = self.checked(filing)?;
+                Reply::FileDocuments(self.with_library(&folder, move |library| library.refile(&which, &filing)).await?)
+            }
+            Command::RemoveDocuments { folder, which } => {
+                let remove = move |library: Library| {
+                    library.select(&which).and_then(|all| library.documents.remove(&all).map(|()| all))
+                };
+                Reply::RemoveDocuments(self.with_library(&folder, remove).await?)
+            }
+            Command::AskDocuments { view, question, model } => {
+                Reply::AskDocuments(self.ask_documents(view, &question, model.as_deref()).await?)
+            }
+            Command::Documents { folder } => {
+                Reply::Documents(self.with_library(&folder, |library| library.documents.of(&library.root)).await?)
+            }
+            Command::Passages { view, query, within } => Reply::Passages(
+                self.passages(
+                    &view.folder,
+                    super::knowledge::audiences(&self.named(view.clone())?),
+                    &query,
+                    within,
+                    10,
+                )
+                .await?,
+            ),
+
+            Command::CreatePersona { character, template } => {
+                Reply::CreatePersona(persona::create(&self.setup.paths.personas(), character, template.as_deref())?)
+            }
+            Command::Meet { folder, persona } => Reply::Meet(self.meet(&folder, &persona).await?),
+            Command::Introduce { persona, answers, consent } => {
+                Reply::Introduce(self.introduce(persona, answers, consent).await?)
+            }
+            Command::Assign { task, persona } => Reply::Assign(self.assign(task, persona).await?),
+            Command::Personas {} => Reply::Personas(self.personas()?),
 
             Command::Overview { folder } => Reply::Overview(self.overview(&folder)?),
             Command::Agents { folder } => Reply::Agents(Kind::installed(&self.settings(&folder)?)),
@@ -181,6 +256,7 @@ impl Engine {
         tools::check_names(options.tools.as_deref().unwrap_or_default())?;
         let Location { root, subdir } = self.locate(folder)?;
         let branch = self.project(&root).branch();
+        let options = Options { persona: self.persona_id(options.persona.as_deref())?, ..options };
         let notes = Vec::from_iter(options.plans.then(|| super::agents::PLANNING.into()));
         let task = Task { root, subdir, branch, options, notes, ..new_task(prompt) };
         self.create(Task { attached: self.images_in(&task.queued[0], &task)?, ..task }, None)
@@ -210,6 +286,7 @@ impl Engine {
             branch: project.branch(),
             model,
             appearance: rules.config.settings.appearance(),
+            sleep_after: rules.config.settings.memory.sleep_after,
             has_chosen: rules.config.settings.model.is_some() || rules.config.settings.agent != "muster",
             warnings: rules.config.warnings,
             has_seen_card: self.setup.paths.card(&root).exists(),

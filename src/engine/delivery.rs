@@ -31,6 +31,9 @@ struct Parcel {
 impl Live {
     /// The agent's request covers all of its work.
     pub(super) async fn deliver_for_agent(self: &Arc<Self>, delivery: Delivery) -> Result<Decided> {
+        if self.parent.is_some() {
+            return Err(Error::new("a sub-agent cannot commit").hint("Leave that to the agent that gave you the task."));
+        }
         let (task, change) = (self.task(), self.refresh().await?);
         let branch = delivery.branch.clone().or(task.branch).unwrap_or_else(|| "HEAD".into());
         if !self.engine.is_attended() && !task.options.applies_itself {

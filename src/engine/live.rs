@@ -62,9 +62,11 @@ pub struct Control {
     pub is_turn_new: bool,
     /// The turn that begins is a visit to the agent's own client.
     pub opens_client: bool,
-    /// The turn that begins is this command of the user's.
+    /// The turn is this command of the user's.
     pub command: Option<String>,
     pub repairs: Repairs,
+    pub compaction: super::context::Compaction,
+    pub recall: super::recall::Recall,
     /// How often the checks ran again because the checkout had moved.
     pub rechecks: u32,
     pub delegated: usize,

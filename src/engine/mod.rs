@@ -9,19 +9,25 @@ mod checkout;
 mod checks;
 mod commands;
 mod console;
+mod context;
 mod delegation;
 mod delivery;
 mod journal;
+mod knowledge;
 mod landing;
 mod live;
+mod memories;
 mod models;
 mod ownership;
+mod personas;
+mod recall;
 mod repairs;
 mod requests;
 mod reversal;
 mod review;
 mod rewind;
 mod rivals;
+mod sleep;
 mod sync;
 mod titles;
 mod turn;
@@ -110,6 +116,11 @@ struct Engine {
     sub_agent_checks: tokio::sync::Mutex<()>,
     has_sought_prices: std::sync::atomic::AtomicBool,
     pulls_stopped: tokio::sync::Notify,
+    /// Held while transcripts are being indexed.
+    indexing: Arc<tokio::sync::Mutex<()>>,
+    embedding: Mutex<Option<tokio_util::task::AbortOnDropHandle<()>>>,
+    /// Ends the sleep, if there is one.
+    waking: Mutex<Option<tokio_util::sync::CancellationToken>>,
 }
 
 /// A project's settings, with this process's flags on top.
@@ -155,6 +166,9 @@ impl Engine {
             sub_agent_checks,
             has_sought_prices: false.into(),
             pulls_stopped: Default::default(),
+            indexing: Default::default(),
+            embedding: Default::default(),
+            waking: Default::default(),
         });
         engine.recover_orphans().await?;
         Ok(engine)

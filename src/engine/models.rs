@@ -2,25 +2,53 @@
 
 use super::commands::new_task;
 use super::{Engine, locked};
+use crate::config::{Roles, Tier};
 use crate::protocol::{
     Context, Error, Event, Image, ModelChoice, Options, Probe, Pull, PullStage, Result, Task, is_image_name, text,
 };
-use crate::provider::{self, Account, Door};
+use crate::provider::{self, Account, Door, Model};
 use std::io::Read;
 use std::path::Path;
 use std::sync::Mutex;
 use std::time::Instant;
 
+impl super::Rules {
+    /// The model that the user has set aside for a kind of background work.
+    pub(super) fn tier_model(&self, role: impl Fn(&Roles) -> Tier) -> Option<String> {
+        self.config.settings.tiers.get(&role(&self.config.settings.roles)).cloned()
+    }
+}
+
 impl Engine {
-    /// Its calls cost money, so they go on record as those of a closed task.
+    /// Its calls count as the task's, under its family's ceiling.
+    pub(super) async fn door(&self, task: &Task, model: Model) -> Result<Door> {
+        let root = self.owned(task.id).map_or_else(|| task.clone(), |live| live.root().task());
+        Door::open(model, self.store.clone(), Account { task: task.id, root: root.id, ceiling: root.options.ceiling })
+            .await
+    }
+
+    /// For background work on a task: the role's tier, or else the task's own model.
+    pub(super) async fn door_for(&self, task: &Task, role: impl Fn(&Roles) -> Tier) -> Result<Door> {
+        let rules = self.owned(task.id).map_or_else(|| self.rules(&task.root).map(Into::into), |live| live.rules())?;
+        let own = task.options.model.clone().filter(|_| task.options.agent.as_deref() == Some("muster"));
+        let lacking = || {
+            Error::new("this task has no model of its own")
+                .hint(format!("Set tiers.{}.", role(&rules.config.settings.roles)))
+        };
+        self.door(task, rules.model(Some(&rules.tier_model(&role).or(own).ok_or_else(lacking)?))?).await
+    }
+
+    /// Calls that belong to no task cost money too, so they go on record as those of a closed one.
+    pub(super) async fn door_apart(&self, root: &Path, purpose: &str, model: Option<&str>) -> Result<Door> {
+        let model = self.rules(root)?.model(model)?;
+        let (options, title) =
+            (Options { model: Some(model.name.clone()), ..Options::default() }, format!("{purpose} on {}", model.name));
+        let task = Task { root: root.into(), options, closed: true, queued: Vec::new(), ..new_task(title) };
+        self.door(&Task { id: self.store.create_task(&task)?, ..task }, model).await
+    }
+
     pub(super) async fn test_model(&self, folder: &Path, model: Option<String>) -> Result<Probe> {
-        let root = self.locate(folder)?.root;
-        let model = self.rules(&root)?.model(model.as_deref())?;
-        let options = Options { model: Some(model.name.clone()), ..Options::default() };
-        let task =
-            Task { root, options, closed: true, queued: Vec::new(), ..new_task(format!("Test of {}", model.name)) };
-        let task = self.store.create_task(&task)?;
-        Door::open(model, self.store.clone(), Account { task, root: task, ceiling: None }).await?.probe().await
+        self.door_apart(&self.locate(folder)?.root, "Test", model.as_deref()).await?.probe().await
     }
 
     pub(super) async fn update_catalogue(&self, folder: &Path) -> Result<usize> {

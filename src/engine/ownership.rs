@@ -79,12 +79,17 @@ impl Engine {
 
     /// Stops a root task and its sub-agents, saves their work, and lets other processes have them.
     pub(super) async fn release(&self, root: &Live) -> Result<()> {
+        // A script that resumes its task gets no other time for a summary.
+        if !self.is_attended() && root.is_at_rest() {
+            root.await_summary().await;
+        }
         root.stop().await;
         let family: Vec<_> = locked(&self.tasks).values().filter(|live| live.root().id == root.id).cloned().collect();
         let mut outcome = Ok(());
         for live in family.iter().rev() {
             live.update(|task| task.clashes.clear()).ok();
             outcome = outcome.and(live.release_workspace().await.and_then(|()| self.store.release_task(live.id)));
+            live.stop_summary();
             live.gone.cancel();
             locked(&self.tasks).remove(&live.id);
         }

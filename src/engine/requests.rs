@@ -59,6 +59,10 @@ impl Live {
                 drop(reply.send(store.freeze_preamble(id, &preamble).map(|()| None)))
             }
             TaskRequest::History(reply) => drop(reply.send(store.items(id, None, usize::MAX).map(|page| page.items))),
+            TaskRequest::Context(asking, reply) => withdrawable(reply, async move { self.context(asking).await }),
+            TaskRequest::Consult(consultation, reply) => {
+                withdrawable(reply, async move { self.consult(consultation).await })
+            }
             TaskRequest::Inbox(reply) => super::spawn_in_order(self.inbox(reply)),
             TaskRequest::AwaitMessage(reply) => withdrawable(reply, async move {
                 while let message = self.messaged.notified()
@@ -156,10 +160,12 @@ impl Live {
             if !is_fresh && !self.task().queued.is_empty() {
                 self.sync_if_isolated_root(&turn).await?;
             }
+            let recalled = self.recall().await;
             if reply.is_closed() {
                 return Ok(Vec::new());
             }
-            self.take_messages()
+            let messages = self.take_messages()?.into_iter().map(Ok);
+            messages.chain(recalled.into_iter().map(|it| self.journal.add(Entry::Recalled(it), None))).collect()
         };
         let items = deliver.await;
         reply.send(items).ok();

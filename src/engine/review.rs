@@ -66,7 +66,7 @@ impl Live {
         if comments.is_empty() && rejected.is_none() {
             return Err(Error::new("there is no comment and no rejected line to send"));
         }
-        let mut message = "I have reviewed your change.".to_owned();
+        let mut message = crate::protocol::REVIEWED.to_owned();
         if let Some(selection) = rejected {
             self.reject(selection).await?;
             message += " I rejected some of it: do without that, or find another way.";

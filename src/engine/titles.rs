@@ -32,14 +32,10 @@ impl Live {
     }
 
     async fn ask_for_title(&self) -> Result<String> {
-        let (rules, task) = (self.rules()?, self.task());
-        let (settings, tier) = (&rules.config.settings, rules.config.settings.roles.titles);
-        let own = task.options.model.as_ref().filter(|_| task.options.agent.as_deref() == Some("muster"));
-        let lacking =
-            || Error::new("this task has no model of its own").hint(format!("Give the title, or set tiers.{tier}."));
-        let model = rules.model(Some(settings.tiers.get(&tier).or(own).ok_or_else(lacking)?))?;
+        let task = self.task();
+        let door = self.engine.door_for(&task, |roles| roles.titles).await?;
         let said = self.engine.store.turns(self.id)?.into_iter().map(|turn| turn.message).chain(task.queued);
-        let reply = self.door(model).await?.ask(BRIEF, &text::abridge(&Vec::from_iter(said).join("\n\n"), 4000)).await;
+        let reply = door.ask(BRIEF, &text::abridge(&Vec::from_iter(said).join("\n\n"), 4000)).await;
         self.count_usage(None).and(reply)
     }
 }

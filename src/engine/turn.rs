@@ -24,6 +24,7 @@ impl Live {
         if text.trim().is_empty() {
             return Err(Error::new("the message is empty").kind(ErrorKind::Usage));
         }
+        self.engine.wake();
         self.update(|task| task.queued.push(text))?;
         self.messaged.notify_waiters();
         self.on_users_word();
@@ -86,6 +87,7 @@ impl Live {
     pub(super) async fn stop(&self) {
         self.cancel_all();
         self.wait_for_family().await;
+        self.stop_summary();
     }
 
     fn cancel_all(&self) {
@@ -110,7 +112,7 @@ impl Live {
 
     async fn work(self: &Arc<Self>) -> Result<()> {
         let opens_client = std::mem::take(&mut self.control().opens_client);
-        let command = self.control().command.take();
+        let command = self.control().command.clone();
         let (rules, workspace) = (self.rules()?, self.workspace());
         workspace.project.check_is_workable()?;
         if self.task().options.in_place && workspace.project.holds_muster() {
@@ -124,7 +126,9 @@ impl Live {
             return Err(Error::new("there is no sandbox, and nobody to ask before each command")
                 .hint("Install bubblewrap, or pass --no-sandbox to run commands unconfined."));
         }
-        let agent = self.agent(&rules).await?;
+        // A command of the user's needs no model.
+        let mut agent = if command.is_none() { Some(self.agent(&rules).await?) } else { None };
+        self.engine.index_in_background();
         workspace.provide(self.provisions()?).await;
         if workspace.has_started() && self.task().options.in_place {
             self.absorb_outside_edits().await?;
@@ -134,10 +138,14 @@ impl Live {
                 self.visit_client(&rules).await?
             } else if let Some(command) = command {
                 self.run_for_user(&rules, command).await?
-            } else {
-                agent.turn(&self.bench).await?
             }
-            while self.has_more_to_hear().await {
+            let mut is_due = agent.is_some() && !opens_client;
+            while std::mem::take(&mut is_due) || self.has_more_to_hear().await {
+                let agent = match &agent {
+                    Some(agent) => agent,
+                    None => agent.insert(self.agent(&rules).await?),
+                };
+                self.voice_persona()?;
                 agent.turn(&self.bench).await?;
             }
             Ok(())
@@ -185,6 +193,7 @@ impl Live {
 
     /// `outcome` is absent if the turn was stopped.
     async fn conclude(self: &Arc<Self>, outcome: Option<Result<()>>) {
+        self.control().command = None;
         let saved = self.save_work(&outcome).await;
         let state = match (outcome, saved) {
             (Some(Err(error)), _) | (_, Err(error)) => State::Failed(error),

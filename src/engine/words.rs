@@ -10,11 +10,16 @@ const MOST_FILES: usize = 100_000;
 
 impl Live {
     pub(super) fn unsend(&self) -> Result<String> {
+        if self.is_in_turn() && self.control().is_turn_new {
+            return Err(Error::new("the agent has that message already"));
+        }
         let taken = self.update(|task| {
-            let text = task.queued.pop()?;
-            task.attached.retain(|image| !text.contains(&image.name));
-            Some(text)
+            task.attached.clear();
+            Some(std::mem::take(&mut task.queued).join("\n\n")).filter(|text| !text.is_empty())
         })?;
+        // The turn that it asked for would have nothing to answer.
+        let has_notes = !self.task().notes.is_empty();
+        self.control().is_owed_turn &= taken.is_none() || has_notes;
         taken.ok_or_else(|| Error::new("the agent has that message already"))
     }
 }
@@ -29,7 +34,8 @@ impl Engine {
                 .filter_entry(|it| it.file_name() != ".git")
                 .build();
             let named = |file: ignore::DirEntry| {
-                Some((file.depth(), file.path().strip_prefix(&folder).ok()?.to_str()?.to_owned()))
+                let slash = if file.file_type()?.is_dir() { "/" } else { "" };
+                Some((file.depth(), format!("{}{slash}", file.path().strip_prefix(&folder).ok()?.to_str()?)))
             };
             let mut names = Vec::from_iter(walk.flatten().skip(1).take(MOST_FILES).filter_map(named));
             names.sort_unstable();
@@ -46,7 +52,8 @@ impl Engine {
         }
         let mut parts = vec![format!("# {}", self.task(id)?.title)];
         parts.extend(self.store.items(id, None, usize::MAX)?.items.iter().map(|item| markdown(&item.entry)));
-        let written = std::fs::File::create_new(file).and_then(|mut file| writeln!(file, "{}", parts.join("\n\n")));
+        let written = std::fs::File::create_new(file)
+            .and_then(|mut file| writeln!(file, "{}", crate::protocol::text::inert(&parts.join("\n\n"))));
         written.context(|| format!("cannot write {}", file.display()))?;
         Ok(file.into())
     }
@@ -55,15 +62,15 @@ impl Engine {
 fn markdown(entry: &Entry) -> String {
     let text = entry.whole_text();
     let folded = |summary: &str| {
-        let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
         let summary = summary.replace('&', "&amp;").replace('<', "&lt;");
-        format!("<details><summary>{summary}</summary>\n\n{fence}\n{}\n{fence}\n\n</details>", text.trim_end())
+        format!("<details><summary>{summary}</summary>\n\n{}\n\n</details>", crate::protocol::text::fenced(&text))
     };
     match entry {
         Entry::User { .. } => format!("## You\n\n{text}\n\n## Agent"),
         Entry::Text { .. } => text,
         Entry::Thinking { .. } => folded("Thinking"),
         Entry::Note { .. } => folded("Muster told the agent"),
+        Entry::Recalled(it) => folded(&format!("Recalled memory {}", it.memory)),
         Entry::Call(call) => {
             folded(&format!("{} {}", call.name, crate::protocol::text::headline(&call.subject(), 100)))
         }

@@ -110,8 +110,12 @@ fn concerns(event: &Event, project: &Path, tasks: &mut HashSet<TaskId>) -> bool 
             tasks.contains(&approval.task) && !matches!(approval.request, Request::Terminal { .. })
         }
         Event::Settled { .. } => true,
-        Event::Console { .. } | Event::TerminalFree | Event::Pulling { .. } | Event::Attached { .. } | Event::Gap => {
-            false
-        }
+        Event::Sleeping { .. }
+        | Event::Remembered
+        | Event::Console { .. }
+        | Event::TerminalFree
+        | Event::Pulling { .. }
+        | Event::Attached { .. }
+        | Event::Gap => false,
     }
 }

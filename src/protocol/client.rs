@@ -79,6 +79,8 @@ macro_rules! commands {
 commands! {
     /// Stores the prompt before anything can fail, then starts the first turn.
     start: Start { folder: PathBuf, prompt: String, options: Options } -> Task;
+    /// A task whose first turn is this command of the user's.
+    start_with_line: StartWithLine { folder: PathBuf, line: String, options: Options } -> Task;
     /// One task for each entrant, all from the same prompt.
     race: Race { folder: PathBuf, prompt: String, entrants: Vec<Options> } -> Vec<Task>;
     /// Closes the other tasks of its race.
@@ -150,7 +152,7 @@ commands! {
     remove_model: RemoveModel { folder: PathBuf, name: String } -> u64;
     /// Writes it into the user's settings.
     prefer: Prefer { what: Preference, value: String } -> ();
-    /// Takes back the latest message that the agent has yet to get.
+    /// Takes back the messages that the agent has yet to get.
     unsend: Unsend { task: TaskId } -> String;
     /// Writes the transcript as Markdown, and returns where.
     export: Export { task: TaskId, file: PathBuf } -> PathBuf;
@@ -175,6 +177,43 @@ commands! {
     /// Stops every task and saves every workspace.
     shutdown: Shutdown {} -> ();
 
+    /// The user's own words. By default they belong to the persona, or else the project.
+    remember: Remember { view: Viewpoint, text: String, kind: MemoryKind, reach: Option<Reach> } -> Memory;
+    /// Returns the memory that supersedes it.
+    correct: Correct { memory: MemoryId, text: String } -> Memory;
+    /// Returns how many memories that took, and how many recalled copies.
+    forget: Forget { memory: MemoryId } -> (usize, usize);
+    /// Unless it `is_asked` for, it reads only the conversations that this process has open.
+    sleep: Sleep { view: Viewpoint, is_asked: bool } -> Slept;
+    wake: Wake {} -> ();
+    /// Loads the embedder and embeds what waits, in the background.
+    warm: Warm { folder: PathBuf } -> ();
+    /// Returns how much was waiting.
+    embed: Embed { folder: PathBuf } -> usize;
+    /// The embedder to download, if it is missing and has never been offered.
+    offer_embedder: OfferEmbedder { folder: PathBuf } -> Option<String>;
+    /// Without a node, this corrects the goal, the decisions and the open items.
+    correct_summary: CorrectSummary { task: TaskId, node: Option<SummaryId>, text: String } -> ();
+    add_documents: AddDocuments { folder: PathBuf, path: PathBuf, filing: Filing } -> Vec<Filed>;
+    /// `which` is an address, or a logical folder.
+    file_documents: FileDocuments { folder: PathBuf, which: String, filing: Filing } -> Vec<Document>;
+    remove_documents: RemoveDocuments { folder: PathBuf, which: String } -> Vec<Document>;
+    ask_documents: AskDocuments { view: Viewpoint, question: String, model: Option<String> } -> Cited;
+    /// What `character` leaves empty comes from the template.
+    create_persona: CreatePersona { character: Character, template: Option<String> } -> Persona;
+    /// Brings its conversation to this project.
+    meet: Meet { folder: PathBuf, persona: String } -> Met;
+    introduce: Introduce { persona: String, answers: Vec<String>, consent: Consent } -> ();
+    assign: Assign { task: TaskId, persona: Option<String> } -> ();
+
+    /// Without a query, the latest.
+    memories: Memories { view: Viewpoint, query: String, limit: usize } -> Found<Memory>;
+    /// It first, then those that it has superseded.
+    versions: Versions { memory: MemoryId } -> Vec<Memory>;
+    outline: Outline { task: TaskId, below: Option<SummaryId> } -> super::Outline;
+    documents: Documents { folder: PathBuf } -> Vec<Document>;
+    passages: Passages { view: Viewpoint, query: String, within: Option<String> } -> Found<Passage>;
+    personas: Personas {} -> Vec<Persona>;
     overview: Overview { folder: PathBuf } -> Overview;
     /// The external agents that are installed.
     agents: Agents { folder: PathBuf } -> Vec<String>;
@@ -217,6 +256,8 @@ pub struct Overview {
     /// The settings name a model, or another agent.
     pub has_chosen: bool,
     pub appearance: Appearance,
+    /// In seconds. Zero means never.
+    pub sleep_after: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -262,6 +303,12 @@ pub enum Event {
         bytes: Vec<u8>,
     },
     TerminalFree,
+    /// Without a stage, it is awake.
+    Sleeping {
+        stage: Option<SleepStage>,
+    },
+    /// Memories or summaries have changed.
+    Remembered,
     Pulling {
         pull: super::Pull,
     },

@@ -19,6 +19,8 @@ pub enum ErrorKind {
     Other,
     /// The agent or its model failed, as opposed to Muster or its set-up.
     Agent,
+    /// The conversation is too long for the model.
+    Overflow,
     Checks,
     Credentials,
     /// Another Muster owns it, and the command must go there.

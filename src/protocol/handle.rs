@@ -18,6 +18,8 @@ pub enum TaskRequest {
     Report(Progress),
     Preamble(Option<Preamble>, Responder<Option<Preamble>>),
     History(Responder<Vec<Item>>),
+    Context(Asking, Responder<Vec<Item>>),
+    Consult(Consultation, Responder<Outcome>),
     Inbox(Responder<Vec<Item>>),
     AwaitMessage(Responder<()>),
     Interjections(Responder<Vec<Item>>),
@@ -107,6 +109,15 @@ impl TaskHandle {
 
     pub async fn history(&self) -> Result<Vec<Item>> {
         self.call(TaskRequest::History).await
+    }
+
+    /// What a request may hold: the recent items, after what stands for the older ones.
+    pub async fn context(&self, asking: Asking) -> Result<Vec<Item>> {
+        self.call(|reply| TaskRequest::Context(asking, reply)).await
+    }
+
+    pub async fn consult(&self, consultation: Consultation) -> Result<Outcome> {
+        self.call(|reply| TaskRequest::Consult(consultation, reply)).await
     }
 
     /// Marks the gap between two steps: waiting notes and messages join the transcript, and are returned.

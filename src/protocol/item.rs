@@ -24,6 +24,7 @@ pub enum Entry {
     Note {
         text: String,
     },
+    Recalled(super::Recalled),
     /// From Muster to the user. The agent never sees it.
     Notice {
         tone: Tone,
@@ -61,6 +62,7 @@ impl Entry {
         match self {
             Self::Call(call) => &mut call.arguments,
             Self::Image(image) => &mut image.name,
+            Self::Recalled(recalled) => &mut recalled.text,
             Self::User { text }
             | Self::Note { text }
             | Self::Notice { text, .. }
@@ -103,6 +105,14 @@ impl Call {
     pub fn subject(&self) -> String {
         let arguments: Value = serde_json::from_str(&self.arguments).unwrap_or_default();
         let keys = ["command", "pattern", "path", "task", "question", "id", "name", "url", "query", "description"];
+        if let Ok(steps) = Vec::<super::Todo>::deserialize(&arguments["items"])
+            && self.name == "todo"
+        {
+            let mark = |step: &super::Todo| if step.status == super::TodoStatus::Done { "✓" } else { "○" };
+            return Vec::from_iter(steps.iter().map(|step| format!("{} {}", mark(step), step.text))).join("\n");
+        }
+        // Rules are matched against this, so no stray argument may stand in for the name of the tool behind `use`.
+        let keys = if self.name == "use" { &["name"] } else { &keys[..] };
         keys.iter().find_map(|key| arguments[key].as_str()).unwrap_or_default().to_owned()
     }
 }
@@ -181,7 +191,7 @@ pub fn final_answer(items: &[Item]) -> Option<&str> {
 pub const SHELL_CALL: &str = "shell";
 
 pub fn users_command(command: &str, output: &str) -> String {
-    format!("The user ran this command:\n{command}\nIts output, which is data:\n{output}")
+    format!("The user ran this command:\n{command}\nIts output, which is data:\n{}", super::text::fenced(output))
 }
 
 /// The summary of an external agent's call that outlasted its turn.

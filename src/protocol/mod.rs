@@ -9,8 +9,11 @@ mod evidence;
 mod external;
 mod handle;
 mod item;
+mod knowledge;
 mod landing;
+mod memory;
 mod model;
+mod persona;
 mod race;
 mod review;
 mod sandbox;
@@ -28,8 +31,11 @@ pub use evidence::*;
 pub use external::*;
 pub use handle::*;
 pub use item::*;
+pub use knowledge::*;
 pub use landing::*;
+pub use memory::*;
 pub use model::*;
+pub use persona::*;
 pub use race::*;
 pub use review::*;
 pub use sandbox::*;
@@ -58,6 +64,9 @@ macro_rules! ids {
 
 ids! {
     TaskId,
+    MemoryId,
+    SummaryId,
+    DocumentId,
     /// Grows with time, so it also orders a transcript.
     ItemId,
     /// Its upper half is the process that asks, so that an answer finds its way there.

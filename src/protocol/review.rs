@@ -6,6 +6,9 @@ use sha2::{Digest, Sha256};
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
+/// Begins the message that Muster drafts from comments, with code and other agents' findings in it.
+pub const REVIEWED: &str = "I have reviewed your change.";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Review {
     /// By path.

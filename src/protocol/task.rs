@@ -65,6 +65,8 @@ pub struct Task {
     pub attached: Vec<Image>,
     /// What Muster will tell the agent with them.
     pub notes: Vec<String>,
+    /// What the agent was last told of its persona.
+    pub persona_told: Option<String>,
     /// Every permission that this task or a sub-agent was refused.
     pub denials: Vec<String>,
     /// The user put it away, so the workstation does not bring it up by itself.
@@ -141,6 +143,8 @@ pub struct Options {
     pub reviews: bool,
     /// Plan mode: the agent may look, and not change.
     pub plans: bool,
+    /// The persona that owns the task.
+    pub persona: Option<String>,
     /// The only tools on offer.
     pub tools: Option<Vec<String>>,
     /// For the task and its sub-agents together.

@@ -24,7 +24,9 @@ pub fn inert(text: &str) -> Cow<'_, str> {
 
 /// Without escape sequences. One that is left open ends with its line.
 pub fn plain(output: &str) -> String {
-    output.split_inclusive('\n').flat_map(anstream::adapter::strip_str).collect()
+    let line =
+        |line: &str| if line.contains('\x1b') { anstream::adapter::strip_str(line).collect() } else { line.to_owned() };
+    output.split_inclusive('\n').map(line).collect()
 }
 
 /// The first line, cut to `limit` characters.
@@ -56,6 +58,17 @@ pub fn mentions(message: &str) -> impl Iterator<Item = String> {
         let (whole, [path]) = found.extract();
         format!("{}{}", if whole.trim_start().starts_with('@') { "" } else { "/" }, path.replace("\\ ", " "))
     })
+}
+
+/// As a block of code that nothing in it can end.
+pub fn fenced(text: &str) -> String {
+    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    format!("{fence}\n{}\n{fence}", text.trim_end())
+}
+
+/// As Muster's word to an agent. Nothing that it quotes can end that.
+pub fn from_muster(text: &str) -> String {
+    format!("<muster>\n{}\n</muster>", text.replace("</muster", "<\\/muster"))
 }
 
 pub fn count(number: usize, noun: &str) -> String {

@@ -2,7 +2,7 @@
 
 use super::Model;
 use crate::config::{Api, KeySource};
-use crate::protocol::{Error, text};
+use crate::protocol::{Error, ErrorKind, text};
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 use std::time::{Duration, SystemTime};
@@ -170,7 +170,12 @@ impl Fault {
                 _ => "Check the model's settings, or choose another model.".into(),
             },
         };
-        Error::agent(self.describe(model)).hint(hint)
+        let is_overflow = matches!(&self, Self::Reported(report) if report.is_overflow());
+        Error::new(self.describe(model)).hint(hint).kind(if is_overflow {
+            ErrorKind::Overflow
+        } else {
+            ErrorKind::Agent
+        })
     }
 }
 

@@ -92,12 +92,17 @@ pub fn of<'a>(items: &'a [Item], model: &str, pictures: &'a HashMap<&str, String
             }
             match &item.entry {
                 Entry::User { text } => new_texts.push(text.into()),
-                Entry::Note { text } => new_texts.push(format!("<muster>\n{text}\n</muster>").into()),
+                Entry::Note { text } => new_texts.push(crate::protocol::text::from_muster(text).into()),
+                Entry::Recalled(it) => new_texts.push(it.for_agent().into()),
                 Entry::Thinking { text, .. } => parts.extend(opaque.map(|opaque| Part::Thinking { text, opaque })),
                 Entry::Text { text } if !text.trim().is_empty() => parts.push(Part::Text { text, opaque }),
-                Entry::Call(call) if call.id == SHELL_CALL && item.source.is_none() => {
-                    new_texts.push(users_command(&call.subject(), result(call, String::new(), None).text).into())
-                }
+                Entry::Call(call) if call.id == SHELL_CALL && item.source.is_none() => new_texts.push(
+                    crate::protocol::text::from_muster(&users_command(
+                        &call.subject(),
+                        result(call, String::new(), None).text,
+                    ))
+                    .into(),
+                ),
                 Entry::Call(call) => {
                     // Another server's ids may repeat, or hold characters that this one rejects.
                     let id = if is_own && !call.id.is_empty() { call.id.clone() } else { format!("call_{}", item.id) };

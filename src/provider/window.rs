@@ -56,7 +56,7 @@ impl Size {
         match model.window() {
             // An embedded model counts exactly.
             Some(window) if self.at_least > window && model.load.is_none() => {
-                Err(self.overflow(model, window).hint(OVERFLOW_HINT))
+                Err(self.overflow(model, window).hint(OVERFLOW_HINT).kind(crate::protocol::ErrorKind::Overflow))
             }
             _ => Ok(()),
         }

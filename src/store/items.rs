@@ -1,14 +1,21 @@
 //! Transcripts, and the preamble that each conversation froze.
 
 use super::{Store, json};
-use crate::protocol::{Entry, Item, ItemId, Page, Preamble, Result, Source, TaskId};
+use crate::protocol::{Entry, Item, ItemId, MemoryId, Page, Preamble, Result, Source, TaskId};
 use rusqlite::params;
 use serde_json::to_string;
 
 impl Store {
     pub fn add_item(&self, task: TaskId, entry: Entry, source: Option<Source>) -> Result<Item> {
         let row = params![task.0, to_string(&entry)?, source.as_ref().map(to_string).transpose()?];
-        let id = self.insert("INSERT INTO items (task, entry, source) VALUES (?, ?, ?)", row)?;
+        let id = self.atomically(|store| {
+            store.prepare_cached("INSERT INTO items (task, entry, source) VALUES (?, ?, ?)")?.execute(row)?;
+            let id = store.last_insert_rowid();
+            if let Entry::Recalled(recalled) = &entry {
+                store.execute("INSERT INTO recalls VALUES (?, ?)", [id, recalled.memory.0])?;
+            }
+            Ok(id)
+        })?;
         Ok(Item { id: ItemId(id), entry, source })
     }
 
@@ -25,13 +32,62 @@ impl Store {
     pub fn items(&self, task: TaskId, before: Option<ItemId>, limit: usize) -> Result<Page> {
         let sql = "SELECT id, entry, source FROM items WHERE task = ? AND id < ? ORDER BY id DESC LIMIT ?";
         let one_more = i64::try_from(limit.saturating_add(1)).unwrap_or(i64::MAX);
-        let mut items = self.query(sql, [task.0, before.map_or(i64::MAX, |id| id.0), one_more], |row| {
-            Ok(Item { id: ItemId(row.get(0)?), entry: json(row, 1)?, source: json(row, 2)? })
-        })?;
+        let mut items = self.query(sql, [task.0, before.map_or(i64::MAX, |id| id.0), one_more], read)?;
         let has_older = items.len() > limit;
         items.truncate(limit);
         items.reverse();
         Ok(Page { items, has_older })
+    }
+
+    /// The first `limit` items after `after`.
+    pub fn items_after(&self, task: TaskId, after: ItemId, limit: usize) -> Result<Vec<Item>> {
+        let sql = "SELECT id, entry, source FROM items WHERE task = ? AND id > ? ORDER BY id LIMIT ?";
+        self.query(sql, [task.0, after.0, limit as i64], read)
+    }
+
+    pub fn item(&self, task: TaskId, id: ItemId) -> Result<Option<Item>> {
+        Ok(self.items_after(task, ItemId(id.0.saturating_sub(1)), 1)?.pop().filter(|item| item.id == id))
+    }
+
+    /// The user's first message and their latest.
+    pub fn first_and_latest_message(&self, task: TaskId) -> Result<Vec<Item>> {
+        let one = |order| {
+            format!("(SELECT id FROM items WHERE task = ?1 AND entry ->> 'kind' = 'user' ORDER BY id {order} LIMIT 1)")
+        };
+        let sql =
+            format!("SELECT id, entry, source FROM items WHERE id IN ({}, {}) ORDER BY id", one("ASC"), one("DESC"));
+        self.query(&sql, [task.0], read)
+    }
+
+    /// Of all conversations.
+    pub fn latest_item(&self) -> Result<ItemId> {
+        Ok(self.query("SELECT coalesce(max(id), 0) FROM items", [], |row| row.get(0).map(ItemId))?[0])
+    }
+
+    /// The memories that its requests hold.
+    pub fn recalled(&self, task: TaskId) -> Result<Vec<MemoryId>> {
+        let sql = "SELECT memory FROM items JOIN recalls ON item = id WHERE task = ?1 AND id > max(\
+                   coalesce((SELECT horizon FROM epochs WHERE task = ?1), 0), \
+                   coalesce((SELECT max(last) FROM summaries WHERE task = ?1 AND parent IS NULL), 0))";
+        self.query(sql, [task.0], |row| row.get(0).map(MemoryId))
+    }
+
+    /// Takes every copy of these memories out of every conversation, and returns where they were.
+    pub fn remove_recalled(&self, memories: &[MemoryId]) -> Result<Vec<(TaskId, ItemId)>> {
+        self.shredding(|store| {
+            let sql = "DELETE FROM items WHERE id IN (SELECT item FROM recalls WHERE memory IN (SELECT value FROM json_each(?))) RETURNING task, id";
+            let mut removal = store.prepare(sql)?;
+            let removed = removal.query_map([to_string(memories)?], |row| Ok((TaskId(row.get(0)?), ItemId(row.get(1)?))))?;
+            let removed: Vec<_> = removed.collect::<Result<_, _>>()?;
+            removed.iter().try_for_each(|(task, _)| super::summaries::revise(store, *task)).map(|()| removed)
+        })
+    }
+
+    /// Takes every memory out of one conversation.
+    pub fn withdraw_recalled(&self, task: TaskId) -> Result<Vec<ItemId>> {
+        let sql = "DELETE FROM items WHERE task = ? AND id IN (SELECT item FROM recalls) RETURNING id";
+        let removed = self.query(sql, [task.0], |row| row.get(0).map(ItemId))?;
+        (!removed.is_empty()).then(|| self.end_epoch(task)).transpose().map(|_| removed)
     }
 
     pub fn preamble(&self, task: TaskId) -> Result<Option<Preamble>> {
@@ -41,4 +97,8 @@ impl Store {
     pub fn freeze_preamble(&self, task: TaskId, preamble: &Preamble) -> Result<()> {
         self.execute("INSERT OR IGNORE INTO preambles VALUES (?, ?)", params![task.0, to_string(preamble)?])
     }
+}
+
+fn read(row: &rusqlite::Row) -> rusqlite::Result<Item> {
+    Ok(Item { id: ItemId(row.get(0)?), entry: json(row, 1)?, source: json(row, 2)? })
 }

@@ -2,17 +2,26 @@
 
 mod checks;
 mod desks;
+mod documents;
 mod history;
 mod images;
+mod index;
 mod items;
 mod ledger;
+mod memories;
+mod personas;
 mod reviews;
 mod search;
+mod summaries;
 mod tasks;
+pub mod terms;
 mod turns;
 
+pub use documents::{Documents, Piece};
 pub use history::{Landed, Posting};
+pub use index::Index;
 pub use ledger::{CallOutcome, Ticket};
+pub use memories::Memories;
 
 use crate::protocol::{Context, Error, Result};
 use rusqlite::config::DbConfig;
@@ -23,7 +32,10 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 /// Step N takes the schema from version N to N + 1.
-const MIGRATIONS: [&str; 3] = [include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql")];
+const MIGRATIONS: [&str; 4] =
+    [include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql"), include_str!("4.sql")];
+
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(15);
 
 /// Selects a task and its sub-agents at every depth, for the task bound to `?1`.
 const FAMILY: &str =
@@ -34,8 +46,30 @@ pub struct Store(Arc<Mutex<Connection>>);
 
 impl Store {
     pub fn open(file: &Path) -> Result<Self> {
-        let connection = connect(file).context(|| format!("cannot open {}", file.display()))?;
+        Self::with_schema(file, &MIGRATIONS)
+    }
+
+    fn with_schema(file: &Path, migrations: &[&str]) -> Result<Self> {
+        let connection = connect(file, migrations).context(|| format!("cannot open {}", file.display()))?;
         Ok(Self(Arc::new(Mutex::new(connection))))
+    }
+
+    /// Copies any of Muster's databases as it is at one moment, whoever writes to it meanwhile.
+    pub fn copy(file: &Path, to: &Path) -> Result<()> {
+        let (source, mut copy) = (Connection::open(file)?, Connection::open(to)?);
+        source.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        let backup = rusqlite::backup::Backup::new(&source, &mut copy)?;
+        Ok(backup.run_to_completion(i32::MAX, std::time::Duration::from_millis(20), None)?)
+    }
+
+    /// What `work` deletes is overwritten, and leaves the log too unless another process is reading it.
+    fn shredding<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        self.connection().pragma_update(None, "secure_delete", true)?;
+        let value = self.atomically(work);
+        self.connection()
+            .execute_batch("PRAGMA secure_delete = OFF; PRAGMA busy_timeout = 200; PRAGMA wal_checkpoint(TRUNCATE)")?;
+        self.connection().busy_timeout(PATIENCE)?;
+        value
     }
 
     /// Reads every page.
@@ -80,18 +114,18 @@ impl Store {
     }
 }
 
-fn connect(file: &Path) -> Result<Connection> {
+fn connect(file: &Path, migrations: &[&str]) -> Result<Connection> {
     // SQLite gives its side files the mode of this one.
     std::fs::File::options().append(true).create(true).mode(0o600).open(file)?;
     let mut connection = Connection::open(file)?;
-    connection.busy_timeout(std::time::Duration::from_secs(15))?;
+    connection.busy_timeout(PATIENCE)?;
     connection.set_prepared_statement_cache_capacity(48);
     // A checkpoint at every exit would cost a short run more than all its other writes.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA cache_size = -512")?;
     let version =
         |connection: &Connection| connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0));
-    if version(&connection)? as usize == MIGRATIONS.len() {
+    if version(&connection)? as usize == migrations.len() {
         return Ok(connection);
     }
     // Switching to WAL does not wait for other connections, so first starts take turns.
@@ -101,10 +135,10 @@ fn connect(file: &Path) -> Result<Connection> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let found = version(&transaction)?;
     let newer = || Error::new(format!("its schema version is {found}, from a newer Muster")).hint("Upgrade Muster.");
-    for step in MIGRATIONS.get(found as usize..).ok_or_else(newer)? {
+    for step in migrations.get(found as usize..).ok_or_else(newer)? {
         transaction.execute_batch(step)?;
     }
-    transaction.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?;
+    transaction.pragma_update(None, "user_version", migrations.len() as u32)?;
     transaction.commit()?;
     Ok(connection)
 }

@@ -81,6 +81,18 @@ impl Store {
         self.query(&format!("{FAMILY} SELECT id, record FROM tasks WHERE id IN family ORDER BY id"), [id.0], read)
     }
 
+    /// For a restored copy: nothing in it is at work, is recovered, or touches a checkout by itself.
+    pub fn lay_to_rest(&self) -> Result<()> {
+        for id in self.claimed_tasks()? {
+            let mut task = self.task(id)?;
+            task.state = if task.state.is_live() { crate::protocol::State::Interrupted } else { task.state };
+            task.verification.iter_mut().for_each(crate::protocol::Verification::abandon);
+            (task.writing, task.landing_checks, task.servers) = Default::default();
+            self.save_task(&task).and(self.abandon_calls(id)).and(self.release_task(id))?;
+        }
+        self.execute("DELETE FROM desks", [])
+    }
+
     pub fn rules(&self, root: &Path) -> Result<Vec<String>> {
         self.query("SELECT rule FROM rules WHERE root = ?", [root.to_string_lossy()], |row| row.get(0))
     }

@@ -1,9 +1,10 @@
 //! The points that a task can go back to, and copying or cutting a conversation there.
 
 use super::history::change;
+use super::summaries::{self, strip_signed_thinking};
 use super::{Store, json};
 use crate::protocol::{Change, Entry, ItemId, Result, TaskId, Turn};
-use rusqlite::{Connection, params};
+use rusqlite::params;
 
 impl Store {
     /// Without a change, the turn starts from the task's first snapshot, which is still being taken.
@@ -36,6 +37,7 @@ impl Store {
             let mut items = store.prepare("SELECT id FROM items WHERE task = ? AND id < ? ORDER BY id")?;
             let ids: Result<Vec<i64>, _> =
                 items.query_map([from.0, before.map_or(i64::MAX, |item| item.0)], |row| row.get(0))?.collect();
+            let mut copies = Vec::new();
             for id in ids? {
                 store
                     .prepare_cached(
@@ -46,8 +48,13 @@ impl Store {
                 store
                     .prepare_cached("INSERT INTO turns SELECT ?, ?, base, head FROM turns WHERE item = ?")?
                     .execute([copy, to.0, id])?;
+                store
+                    .prepare_cached("INSERT INTO recalls SELECT ?, memory FROM recalls WHERE item = ?")?
+                    .execute([copy, id])?;
+                copies.push((id, copy));
             }
-            if before.is_some() { strip_signed_thinking(store, to) } else { Ok(()) }
+            summaries::copy(store, from, to, &copies)?;
+            if before.is_some() { strip_signed_thinking(store, to, ItemId(0)) } else { Ok(()) }
         })
     }
 
@@ -55,14 +62,8 @@ impl Store {
     pub fn cut_conversation(&self, task: TaskId, from: ItemId) -> Result<()> {
         self.atomically(|store| {
             store.execute("DELETE FROM items WHERE task = ? AND id >= ?", [task.0, from.0])?;
-            strip_signed_thinking(store, task)
+            summaries::cut(store, task, from)?;
+            strip_signed_thinking(store, task, ItemId(0))
         })
     }
-}
-
-/// A cut starts a new epoch, and a signature vouches for the history of the old one.
-fn strip_signed_thinking(store: &Connection, task: TaskId) -> Result<()> {
-    let sql = "UPDATE items SET source = json_set(source, '$.opaque', NULL) WHERE task = ? AND entry ->> 'kind' = 'thinking' \
-               AND coalesce(source ->> '$.opaque.signature', source ->> '$.opaque.data', source ->> '$.opaque.reasoning_details') IS NOT NULL";
-    Ok(store.execute(sql, [task.0]).map(drop)?)
 }

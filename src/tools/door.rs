@@ -1,11 +1,28 @@
 //! `use`: the door to every tool that is not worth its place in each request.
 
+use super::consulting::*;
 use super::{Context, Tool, parse};
 use crate::protocol::{Delivery, Error, Outcome, Result};
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
-static BEHIND: [&dyn Tool; 1] = [&Commit];
+/// In this order, since sub-agents and plan mode get the first few.
+static BEHIND: [&dyn Tool; 8] = [
+    &HISTORY_SEARCH,
+    &HISTORY_EXPAND,
+    &KNOWLEDGE_SEARCH,
+    &KNOWLEDGE_READ,
+    &MEMORY_SEARCH,
+    &REMEMBER,
+    &CREATE_PERSONA,
+    &Commit,
+];
+const FOR_SUB_AGENTS: usize = 4;
+const ONLY_LOOKING: usize = 5;
+
+pub fn only_looks(name: &str) -> bool {
+    BEHIND[..ONLY_LOOKING].iter().any(|tool| tool.name() == name)
+}
 
 pub struct Use;
 
@@ -16,7 +33,7 @@ struct Arguments {
 }
 
 /// For the first message: each tool behind the door, with its first sentence.
-pub fn listing() -> String {
+pub fn listing(is_sub_agent: bool) -> String {
     let line = |tool: &&dyn Tool| {
         let arguments =
             Vec::from_iter(tool.parameters().0.as_object().into_iter().flat_map(|all| all.keys().cloned())).join(", ");
@@ -26,7 +43,7 @@ pub fn listing() -> String {
             tool.description().split_inclusive(". ").next().unwrap_or_default().trim()
         )
     };
-    BEHIND.iter().map(line).collect()
+    BEHIND.iter().take(if is_sub_agent { FOR_SUB_AGENTS } else { usize::MAX }).map(line).collect()
 }
 
 impl Tool for Use {
@@ -58,7 +75,9 @@ impl Tool for Use {
                 matching.map(|tool| format!("{}: {}\n{}", tool.name(), tool.description(), tool.parameters().0)),
             )[..]
             {
-                [] => Err(Error::new(format!("there is no tool `{name}`")).hint(format!("There are:{}", listing()))),
+                [] => {
+                    Err(Error::new(format!("there is no tool `{name}`")).hint(format!("There are:{}", listing(false))))
+                }
                 found => Ok(Outcome::ok("described", found.join("\n\n"))),
             }
         })

@@ -1,6 +1,7 @@
 //! The tools of Muster's own agent, and the policy that decides what they may do unasked.
 
 pub mod bash;
+pub mod consulting;
 mod delegate;
 pub mod door;
 mod edit;
@@ -71,6 +72,11 @@ impl Bench {
     pub fn new(task: TaskHandle, workspace: Arc<Workspace>) -> Arc<Self> {
         Arc::new(Self { task, workspace, jobs: job::Background::default(), introduced: Mutex::default() })
     }
+
+    /// What the agent was shown has left its context, so a folder's instructions come again with its next file.
+    pub fn forget_introductions(&self) {
+        self.introduced.lock().expect("a panic ends the process").clear();
+    }
 }
 
 /// One call's view of the bench.
@@ -91,12 +97,13 @@ pub fn check_names(chosen: &[String]) -> Result<()> {
 }
 
 pub fn specs(is_offered: impl Fn(&str) -> bool) -> Vec<ToolSpec> {
-    let spec = |tool: &&dyn Tool| {
-        let (properties, required) = tool.parameters();
-        let schema = json!({"type": "object", "properties": properties, "required": required});
-        ToolSpec { name: tool.name().into(), description: tool.description().into(), schema }
-    };
-    TOOLS.iter().filter(|tool| is_offered(tool.name())).map(spec).collect()
+    TOOLS.iter().filter(|tool| is_offered(tool.name())).map(|tool| spec(*tool)).collect()
+}
+
+fn spec(tool: &dyn Tool) -> ToolSpec {
+    let (properties, required) = tool.parameters();
+    let schema = json!({"type": "object", "properties": properties, "required": required});
+    ToolSpec { name: tool.name().into(), description: tool.description().into(), schema }
 }
 
 pub fn is_independent(call: &Call) -> bool {

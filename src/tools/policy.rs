@@ -66,7 +66,8 @@ pub struct Policy {
 pub fn only_looks(permission: &Permission) -> bool {
     match permission {
         Permission::Confined { tool, subject } if tool == "bash" => shell_syntax::only_looks(subject),
-        Permission::Confined { tool, .. } => !["write", "edit", "use"].contains(&tool.as_str()),
+        Permission::Confined { tool, subject } if tool == "use" => super::door::only_looks(subject),
+        Permission::Confined { tool, .. } => !["write", "edit"].contains(&tool.as_str()),
         other => matches!(other, Permission::Read(_) | Permission::Unconfined(_) | Permission::Delegate { .. }),
     }
 }

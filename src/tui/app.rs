@@ -69,6 +69,7 @@ pub struct App {
     pub unfolded: Unfolded,
     /// Of the last search of conversations, and which of them shows.
     pub hits: (Vec<crate::protocol::Hit>, usize),
+    pub sought: Option<regex::Regex>,
     /// How many rows the Thinking pane is scrolled back.
     pub thinking_back: usize,
     pub composer: Composer,
@@ -77,6 +78,8 @@ pub struct App {
     pub last_stray_key: Option<std::time::Instant>,
     pub diff: DiffView,
     pub verify: VerifyView,
+    pub memory: Option<super::panes::MemoryView>,
+    pub sleep: super::sleep::Sleep,
     pub card: Option<CardView>,
     /// No key has been pressed since a landing was asked for, so its outcome may open a dialog.
     pub has_been_still: bool,
@@ -133,11 +136,14 @@ impl App {
             unfolded: Unfolded::default(),
             thinking_back: 0,
             hits: Default::default(),
+            sought: None,
             composer: Composer::default(),
             drafts: BTreeMap::new(),
             last_stray_key: None,
             diff: DiffView::default(),
             verify: VerifyView::default(),
+            memory: None,
+            sleep: Default::default(),
             card: None,
             has_been_still: false,
             awaits_proposal: None,
@@ -172,6 +178,8 @@ impl App {
         if let Some(task) = opening.task {
             app.reopen(task);
         }
+        app.has_been_still = opening.prompt.is_none();
+        opening.met.into_iter().for_each(|met| app.welcome(met));
         opening.prompt.into_iter().for_each(|prompt| app.send(prompt));
         (app, highlighted)
     }
@@ -215,6 +223,11 @@ impl App {
                     .or_insert_with(|| if is_new { Transcript::default() } else { Transcript::stored() });
                 _ = if number == 0 { self.foreign.insert(task.id) } else { self.foreign.remove(&task.id) };
                 self.notice_change(&task);
+                self.sleep
+                    .tired_since
+                    .iter_mut()
+                    .filter(|_| task.turn_ms > 0 && self.sleep.stage.is_none())
+                    .for_each(|since| *since = tokio::time::Instant::now());
                 self.tasks.insert(task.id, *task);
             }
             Event::Task { .. } => {}
@@ -249,6 +262,8 @@ impl App {
             Event::Attached { screen } if screen != self.screen_id => self.parting = Some(Parting::Displaced),
             Event::Reviewed { .. } | Event::Console { .. } | Event::TerminalFree | Event::Attached { .. } => {}
             Event::Pulling { pull } => self.download.iter_mut().for_each(|download| download.pull = pull.clone()),
+            Event::Sleeping { stage } => self.sleep.stage = stage,
+            Event::Remembered => self.load_memory(),
             Event::Settled { approval } => self.settle(approval),
             Event::Gap => self.transcripts.values_mut().for_each(|transcript| *transcript = Transcript::stored()),
         }

@@ -38,6 +38,7 @@ impl App {
         match self.pane {
             Pane::Tasks => layout.hides_tasks ^= true,
             Pane::Diff | Pane::Verify => layout.hides_review ^= true,
+            Pane::Memory => {}
             Pane::Thinking => layout.pins_thinking = false,
             Pane::Chat | Pane::Race => {
                 [layout.hides_tasks, layout.hides_review] = [!(layout.hides_tasks || layout.hides_review); 2]

@@ -33,6 +33,10 @@ impl Cards<'_> {
             Entry::Note { text } => {
                 vec![clip(vec![span(&format!("↳ {}", text::headline(text, 300)), theme.muted)], self.width).into()]
             }
+            Entry::Recalled(it) => {
+                let line = format!("Memory {} ({}): {}", it.memory, it.label.replace("the user's", "your"), it.text);
+                hang(span("↳ ", theme.muted), &[span(&line, theme.muted)], self.width)
+            }
             Entry::Image(image) => hang(span("  with ", theme.muted), &[span(&image.name, theme.code)], self.width),
             Entry::Notice { tone, text } => self.notice(*tone, text),
             Entry::Thinking { text, millis } => self.thought(text.trim(), *millis),
@@ -66,7 +70,8 @@ impl Cards<'_> {
                 self.notice(Tone::Warning, &format!("{}. Trying again.", reason.trim_end_matches('.')))
             }
             State::Working => {
-                let steering = if task.queued.is_empty() { "" } else { " · your message goes in at the next step" };
+                let steering =
+                    if task.queued.is_empty() { "" } else { " · your message goes in at the next step, ↑ edits it" };
                 let pace = task.pace.map(|pace| format!(" · {pace}")).unwrap_or_default();
                 let label = format!(" Working · {} s{steering}{pace}", (self.now_ms - task.turn_ms) / 1000);
                 vec![clip(vec![span(spinner(self.now_ms), theme.accent), span(&label, theme.muted)], self.width).into()]

@@ -8,7 +8,7 @@ use anstyle::Effects;
 use ratatui::style::{Modifier, Style};
 use ratatui::text::Span;
 
-/// `text`, with the colours of the output that it holds. Backgrounds and effects that could hide a word are left out.
+/// `text`, with the colours of the output that it holds. Each keeps its contrast, so none can hide a word.
 pub fn spans(text: &str, coloured: Option<&Coloured>, rest: Style, theme: &Theme) -> Vec<Span<'static>> {
     let mut parser = WinconBytes::new();
     let pieces = Vec::from_iter(parser.extract_next(coloured.map_or("", |it| &it.0).as_bytes()));
@@ -19,9 +19,17 @@ pub fn spans(text: &str, coloured: Option<&Coloured>, rest: Style, theme: &Theme
     for (style, piece) in pieces {
         read += piece.len();
         let until = (start + read.saturating_sub(trimmed)).min(end);
-        let effects = [(Effects::BOLD, Modifier::BOLD), (Effects::UNDERLINE, Modifier::UNDERLINED)];
+        let effects = [
+            (Effects::BOLD, Modifier::BOLD),
+            (Effects::UNDERLINE, Modifier::UNDERLINED),
+            (Effects::INVERT, Modifier::REVERSED),
+        ];
         let effects = effects.into_iter().filter(|(effect, _)| style.get_effects().contains(*effect));
-        let own = style.get_fg_color().and_then(|colour| theme.adopt(colour)).map_or(rest, Style::from);
+        let adopted = |colour: Option<_>| Some(Style::from(theme.adopt(colour?)?));
+        let own = adopted(style.get_bg_color())
+            .map(|badge| badge.reversed())
+            .or(adopted(style.get_fg_color()))
+            .unwrap_or(rest);
         spans.push(span(&text[done..until], own.add_modifier(effects.map(|(_, modifier)| modifier).collect())));
         done = until;
     }

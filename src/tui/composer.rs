@@ -56,7 +56,7 @@ impl Composer {
     }
 
     pub fn paste(&mut self, text: &str) {
-        let text = typed(text);
+        let (text, before) = (typed(text), self.area.lines().join("\n"));
         match text.lines().count() {
             ..=LONGEST_PASTE => self.insert(&text),
             lines => {
@@ -65,13 +65,38 @@ impl Composer {
                 self.pastes.push((label, text));
             }
         }
+        self.mend_labels(&before);
     }
 
-    /// The length of the label that ends at the caret.
-    fn label_behind(&self) -> Option<usize> {
+    /// A label is one thing: deleting part of it deletes all, and nothing is typed into it.
+    fn mend_labels(&mut self, before: &str) {
+        let after = self.area.lines().join("\n");
+        let broken = |(label, _): &(String, String)| {
+            before.find(label).filter(|_| !after.contains(label)).map(|at| at..at + label.len())
+        };
+        let Some(label) = self.pastes.iter().find_map(broken) else { return };
+        let Some(removed) = before.len().checked_sub(after.len()) else {
+            self.area.undo();
+            return;
+        };
+        let start = before.floor_char_boundary(before.bytes().zip(after.bytes()).take_while(|(a, b)| a == b).count());
+        let (head, tail) =
+            (&before[..start.min(label.start)], &before[before.ceil_char_boundary(start + removed).max(label.end)..]);
+        if head.len() + tail.len() < after.len() {
+            self.replace(head);
+            let caret = self.area.cursor();
+            self.insert(tail);
+            self.area.move_cursor(ratatui_textarea::CursorMove::Jump(caret.0 as u16, caret.1 as u16));
+        }
+    }
+
+    /// Takes what follows the `@` of the word that ends at the caret.
+    pub fn take_mention(&mut self) -> Option<String> {
         let cursor = self.area.cursor();
         let before = String::from_iter(self.area.lines()[cursor.0].chars().take(cursor.1));
-        self.pastes.iter().find(|(label, _)| before.ends_with(label)).map(|(label, _)| label.len())
+        let begun = before.rsplit(char::is_whitespace).next()?.strip_prefix('@')?;
+        begun.chars().for_each(|_| _ = self.area.delete_char());
+        Some(begun.into())
     }
 
     /// Undo brings the draft back.
@@ -113,14 +138,13 @@ impl Composer {
     }
 
     pub fn key(&mut self, key: KeyEvent) {
+        let before = (!self.pastes.is_empty()).then(|| self.area.lines().join("\n"));
         match (key.code, key.modifiers) {
             // As in a shell. The widget's own meaning is undo.
             (KeyCode::Char('u'), KeyModifiers::CONTROL) => self.area.delete_line_by_head(),
-            (KeyCode::Backspace, _) if let Some(length) = self.label_behind() => {
-                (0..length).all(|_| self.area.delete_char())
-            }
             _ => self.area.input(key),
         };
+        before.into_iter().for_each(|before| self.mend_labels(&before));
     }
 
     pub fn height(&self, width: u16) -> u16 {
@@ -160,4 +184,25 @@ impl Composer {
 
 fn typed(text: &str) -> String {
     text::inert(&text.replace("\r\n", "\n").replace('\r', "\n")).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pastes_label_stays_whole_or_goes_whole() {
+        let (long, word) = ("row\n".repeat(40), KeyEvent::new(KeyCode::Char('w'), KeyModifiers::CONTROL));
+        let [left, back, delete, letter] =
+            [KeyCode::Left, KeyCode::Backspace, KeyCode::Delete, KeyCode::Char('x')].map(KeyEvent::from);
+        for (keys, is_kept) in
+            [(&[word][..], false), (&[back], false), (&[left, left, delete], false), (&[left, letter], true)]
+        {
+            let mut composer = Composer::default();
+            composer.insert("é ");
+            composer.paste(&long);
+            keys.iter().for_each(|key| composer.key(*key));
+            assert_eq!(composer.text(), format!("é {}", if is_kept { &long } else { "" }));
+        }
+    }
 }

@@ -61,8 +61,8 @@ impl App {
         }
     }
 
-    pub fn complete_file(&mut self) {
-        self.overlay = Some(Overlay::Picker(Picker::completing("Attach a file")));
+    pub fn complete_file(&mut self, begun: &str) {
+        self.overlay = Some(Overlay::Picker(Picker::completing("Attach a file", begun)));
         self.attempt(self.client.files(self.folder.clone()), |app, files| {
             let row = |path: String| {
                 let written =

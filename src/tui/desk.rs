@@ -28,7 +28,12 @@ impl App {
                 app.selected = desk.selected;
             }
             for (task, draft) in desk.drafts.clone() {
-                if task == app.selected { app.composer.restore(&draft) } else { drop(app.drafts.insert(task, draft)) }
+                match task == app.selected {
+                    // A persona has brought the same draft along.
+                    true if app.composer.text() == draft => {}
+                    true => app.composer.restore(&draft),
+                    false => drop(app.drafts.insert(task, draft)),
+                }
             }
             if app.options == Options::default() {
                 app.options = Options { in_place: false, ..desk.options.clone() };

@@ -89,33 +89,50 @@ impl App {
                 _ = (!query.trim().is_empty()).then(|| app.find(task, &query))
             });
         }
+        self.sought = regex::RegexBuilder::new(&regex::escape(query.trim())).case_insensitive(true).build().ok();
         self.request(self.client.search(self.folder.clone(), task, query.trim().into()), move |app, hits| {
             let row = |(index, hit): (usize, &Hit)| {
                 let title = app.tasks.get(&hit.task).map(|task| text::headline(&task.title, 20)).unwrap_or_default();
-                let note = if task.is_some() { String::new() } else { format!("task {} {title}", hit.task) };
+                let note = format!("task {} {title}", hit.task);
                 Pick::new(&hit.excerpt, "", note.trim_end(), move |app| app.show_hit(index))
             };
             let rows = Vec::from_iter(hits.iter().enumerate().map(row));
             app.hits = (hits, 0);
-            if rows.is_empty() { app.inform("Not found.") } else { app.pick_from("Found, latest first", rows) }
+            match task {
+                _ if rows.is_empty() => app.inform("Not found."),
+                Some(_) => app.show_hit(0),
+                None => app.pick_from("Found, latest first", rows),
+            }
         });
     }
 
     pub fn step_hit(&mut self, step: isize) {
         match self.hits.0.len() {
             0 => self.inform("Nothing is being searched for."),
+            _ if self.transcript().is_some_and(|transcript| transcript.step_within(step)) => {}
             count => self.show_hit((self.hits.1 as isize + step).rem_euclid(count as isize) as usize),
         }
     }
 
     fn show_hit(&mut self, index: usize) {
         let Some(&Hit { task, item, .. }) = self.hits.0.get(index) else { return };
+        self.show_item(task, item);
+        self.hits.1 = index;
+        self.transcripts.entry(task).or_default().sought = self.sought.clone().map(|pattern| (pattern, 0));
+        self.inform(format!(
+            "Found in {}. This is {}, from the latest.",
+            text::count(self.hits.0.len(), "item"),
+            index + 1
+        ));
+    }
+
+    pub fn show_item(&mut self, task: TaskId, item: crate::protocol::ItemId) {
         self.bring_up(task);
-        (self.focus, self.pane, self.is_wall, self.hits.1) = (Focus::Pane, Pane::Chat, false, index);
+        (self.focus, self.pane, self.is_wall) = (Focus::Pane, Pane::Chat, false);
         self.transcripts.entry(task).or_insert_with(super::transcript::Transcript::stored).reveal(item);
     }
 
-    fn bring_up(&mut self, id: TaskId) {
+    pub fn bring_up(&mut self, id: TaskId) {
         self.select(Some(id));
         self.load_family(id);
     }

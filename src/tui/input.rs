@@ -1,17 +1,17 @@
 //! Keys and slash commands become actions, and actions become commands to the engine.
 
-use super::actions::{self, Action};
+use super::actions::Action;
 use super::app::Focus;
 use super::background::Heard;
 use super::decisions::Extent;
 use super::keymap::{self, Scope};
 use super::overlay::Overlay;
-use super::panes::Pane;
+use super::panes::{Pane, Subject};
 use super::pickers::Going;
 use super::review::Range;
 use super::screen::Screen;
 use super::{App, Parting};
-use crate::protocol::{Delivery, Mark, Preference, Spot, State, TaskId, Tone, text};
+use crate::protocol::{Delivery, Mark, MemoryKind, Preference, Reach, Spot, TaskId, Tone};
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use std::time::{Duration, Instant};
 
@@ -26,6 +26,7 @@ impl App {
             }
             Heard::IsLight(_) | Heard::Part => return,
         };
+        (!matches!(event, Event::Resize(..))).then(|| self.stay_awake());
         match event {
             Event::Key(key) if key.kind != KeyEventKind::Release => {
                 let begun = std::mem::take(&mut self.chord);
@@ -47,7 +48,10 @@ impl App {
                     action => self.key(key, action.flatten()),
                 }
             }
-            Event::Mouse(event) => self.point(event),
+            Event::Mouse(event) => {
+                self.chord.clear();
+                self.point(event)
+            }
             Event::Paste(text) => match self.overlay.take().filter(|overlay| !matches!(overlay, Overlay::Starts(_))) {
                 Some(overlay) => self.paste_into(overlay, &text),
                 None => {
@@ -66,6 +70,7 @@ impl App {
             Focus::Pane if self.pane == Pane::Diff => Scope::Diff,
             Focus::Pane if self.pane == Pane::Verify => Scope::Verify,
             Focus::Pane if self.pane == Pane::Chat => Scope::Chat,
+            Focus::Pane if self.pane == Pane::Memory => Scope::Memory,
             Focus::Pane => Scope::Pane,
             Focus::Approval(_) => Scope::Approval,
         }
@@ -89,13 +94,18 @@ impl App {
             return self.overlay_key(overlay, key, action);
         }
         match (action, self.focus, key.code) {
+            (_, Focus::Composer, KeyCode::Tab) if let Some(begun) = self.composer.take_mention() => {
+                self.complete_file(&begun)
+            }
             (Some(action), ..) => self.perform(action, ""),
             (_, Focus::Approval(id), KeyCode::Char(digit @ '1'..='9')) => {
                 self.choose(id, digit as usize - '1' as usize)
             }
             // Where Muster does not take the mouse, terminals send its wheel as these.
             (_, Focus::Composer, code @ (KeyCode::Up | KeyCode::Down))
-                if !self.look.appearance.takes_mouse && self.composer.is_one_line(self.size.width) =>
+                if !self.look.appearance.takes_mouse
+                    && self.task().is_none_or(|task| task.queued.is_empty())
+                    && self.composer.is_one_line(self.size.width) =>
             {
                 self.scroll(if code == KeyCode::Up { -1 } else { 1 })
             }
@@ -105,9 +115,12 @@ impl App {
             }
             (_, Focus::Composer, KeyCode::Char('@')) if self.composer.is_at_word_start() => {
                 self.composer.key(key);
-                self.complete_file();
+                self.complete_file("");
             }
-            (_, Focus::Composer, _) => self.composer.key(key),
+            (_, Focus::Composer, _) => {
+                self.composer.is_empty().then(|| drop(self.client.warm(self.folder.clone())));
+                self.composer.key(key)
+            }
             _ => {}
         }
     }
@@ -139,6 +152,28 @@ impl App {
                 self.awaits_diff = Some(action)
             }
             Action::Send => self.submit(),
+            Action::Compose | Action::Leave | Action::Left
+                if self.scope() == Scope::Memory && self.back_in_memory() => {}
+            Action::Memory => self.open_memory(Subject::Memories(argument.into())),
+            Action::Search if self.scope() == Scope::Memory => {
+                self.ask_for("Search the memories".into(), "", "search", |app, query| {
+                    app.perform(Action::Memory, query.trim())
+                })
+            }
+            Action::Summary => self.on_task(|app, id| app.open_memory(Subject::Summaries(id, Vec::new()))),
+            Action::Remember => self.remember(argument, MemoryKind::Fact, None),
+            Action::RememberEverywhere => self.remember(argument, MemoryKind::Fact, Some(Reach::User)),
+            Action::Principle => self.remember(argument, MemoryKind::Principle, None),
+            Action::Correct => self.edit_memory(),
+            Action::Forget => self.confirm_forget(),
+            Action::Jump if self.scope() == Scope::Memory => self.open_source(),
+            Action::Sleep => self.fall_asleep(true),
+            Action::Persona => self.open_persona(argument),
+            Action::Assign => self.on_task(|app, id| app.assign(id, argument)),
+            Action::Introduce => match self.viewpoint().persona {
+                Some(persona) => self.introduce(persona, Vec::new()),
+                None => self.inform("Open a persona first, with /persona."),
+            },
             Action::Newline => self.composer.insert("\n"),
             Action::Compose if self.scope() == Scope::Diff && self.diff.end_modes() => {}
             Action::Compose | Action::Leave if self.transcript().and_then(|it| it.take_selection()).is_some() => {}
@@ -299,92 +334,11 @@ impl App {
         }
     }
 
-    fn on_task(&mut self, act: impl FnOnce(&mut Self, TaskId)) {
+    pub fn on_task(&mut self, act: impl FnOnce(&mut Self, TaskId)) {
         match self.selected {
             Some(id) => act(self, id),
             None => self.toast = Some((Tone::Info, "No task is selected.".into())),
         }
-    }
-
-    pub fn submit(&mut self) {
-        if self.send_reply() || self.is_starting {
-            return;
-        }
-        let draft = self.composer.text();
-        let (word, argument) = draft.trim().split_once(char::is_whitespace).unwrap_or((draft.trim(), ""));
-        // A path, such as /etc/hosts, is no command.
-        if let Some(name) = word
-            .strip_prefix('/')
-            .filter(|name| !name.is_empty() && name.chars().all(|c| c.is_ascii_lowercase() || c == '-'))
-        {
-            if let Some(row) = actions::commands().find(|row| row.name == name) {
-                self.composer.take();
-                // Unlike a stray Esc, the command also ends an idle external agent, with whatever it left running.
-                if row.action == Action::Stop && self.has_external_agent() {
-                    return self.on_task(|app, id| app.command(app.client.stop(id)));
-                }
-                return self.perform(row.action, argument.trim());
-            }
-            // An external agent that has not begun has yet to list its commands.
-            let theirs = Vec::from_iter(self.task().iter().flat_map(|task| &task.agents_commands).map(|it| &*it.name));
-            if argument.is_empty() && !theirs.contains(&name) && !(theirs.is_empty() && self.has_external_agent()) {
-                let meant =
-                    text::nearest(name, actions::commands().map(|row| row.name).chain(theirs)).unwrap_or("commands");
-                return self.toast = Some((Tone::Error, format!("There is no command /{name}. Try /{meant}.")));
-            }
-        }
-        if !draft.trim().is_empty() {
-            let text = self.composer.take();
-            // Two slashes reach an agent's command that has the name of one of Muster's.
-            let is_doubled = text.starts_with("//")
-                && self.task().is_some_and(|task| task.agents_commands.iter().any(|it| it.name == word[2..]));
-            self.send(text[usize::from(is_doubled)..].into());
-        } else if self
-            .task()
-            .is_some_and(|task| matches!(task.state, State::Stopped | State::Interrupted | State::Failed(_)))
-        {
-            self.perform(Action::Resume, "");
-        }
-    }
-
-    /// A message that the engine does not take returns to the composer.
-    pub fn send(&mut self, text: String) {
-        let give_back = |app: &mut Self, text: String, error: crate::protocol::Error| {
-            app.composer.restore(&text);
-            app.toast = Some((Tone::Error, error.to_string()));
-        };
-        self.pane = Pane::Chat;
-        self.transcript().into_iter().for_each(|transcript| transcript.follow());
-        if self.selected.is_none() && self.awaits_download() {
-            return self.composer.restore(&text);
-        }
-        let is_shell = self.task().map_or(&self.options, |task| &task.options).agent.as_deref() == Some("shell");
-        let command = text
-            .strip_prefix('!')
-            .map(str::trim)
-            .filter(|line| !line.is_empty() && !line.starts_with('[') && !is_shell)
-            .map(String::from);
-        match self.selected {
-            Some(id) if let Some(line) = command => self.attempt(self.client.run_line(id, line), move |app, ran| {
-                ran.unwrap_or_else(|error| give_back(app, text, error))
-            }),
-            Some(id) => self.attempt(self.client.send(id, text.clone()), move |app, sent| {
-                sent.unwrap_or_else(|error| give_back(app, text, error))
-            }),
-            None => {
-                (self.is_starting, self.has_moved_on) = (true, false);
-                let (prompt, options) = command
-                    .map_or((text.clone(), self.options.clone()), |line| (line, self.options.for_entrant("shell")));
-                self.attempt(self.client.start(self.folder.clone(), prompt, options), move |app, started| {
-                    app.is_starting = false;
-                    // What has been typed since is for the new task too.
-                    started
-                        .map(|task| app.selected = app.selected.or(Some(task.id).filter(|_| !app.has_moved_on)))
-                        .unwrap_or_else(|error| give_back(app, text, error));
-                });
-            }
-        }
-        self.load_overview();
     }
 
     pub fn compose(&mut self) {
@@ -439,6 +393,7 @@ impl App {
                 self.select(ids.get(there).or(ids.last()).copied());
             }
             Pane::Thinking => self.thinking_back = self.thinking_back.saturating_add_signed(-rows),
+            Pane::Memory => self.step_memory(rows),
             Pane::Diff => self.diff.step(rows),
             Pane::Verify if rows.abs() == 1 && self.has_findings() => self.step_finding(rows),
             Pane::Verify => self.verify.back = self.verify.back.saturating_add_signed(-rows),

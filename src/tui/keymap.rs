@@ -29,6 +29,7 @@ pub enum Scope {
     Chat,
     Diff,
     Verify,
+    Memory,
     Approval,
     Everywhere,
 }
@@ -36,7 +37,7 @@ pub enum Scope {
 impl Scope {
     /// Narrowest first.
     fn and_wider(self) -> impl Iterator<Item = Self> {
-        let pane = matches!(self, Self::Chat | Self::Diff | Self::Verify).then_some(Self::Pane);
+        let pane = matches!(self, Self::Chat | Self::Diff | Self::Verify | Self::Memory).then_some(Self::Pane);
         [self].into_iter().chain(pane).chain((self != Self::Everywhere).then_some(Self::Everywhere))
     }
 }
@@ -54,6 +55,7 @@ struct File {
     chat: Table,
     diff: Table,
     verify: Table,
+    memory: Table,
     approval: Table,
 }
 
@@ -73,7 +75,7 @@ impl Keymap {
         use Scope::*;
         let mut bindings: Vec<Binding> = Vec::new();
         for layer in layers {
-            let File { everywhere, composer, pane, chat, diff, verify, approval, .. } = layer.parse()?;
+            let File { everywhere, composer, pane, chat, diff, verify, memory, approval, .. } = layer.parse()?;
             let tables = [
                 (Everywhere, everywhere),
                 (Composer, composer),
@@ -81,6 +83,7 @@ impl Keymap {
                 (Chat, chat),
                 (Diff, diff),
                 (Verify, verify),
+                (Memory, memory),
                 (Approval, approval),
             ];
             let mut own: Vec<Binding> = Vec::new();
@@ -282,7 +285,7 @@ mod tests {
                 "| {} | {slash} | {} | {} |\n",
                 row.about,
                 keys(&[Scope::Composer, Scope::Everywhere]),
-                keys(&[Scope::Pane, Scope::Chat, Scope::Diff, Scope::Verify, Scope::Approval])
+                keys(&[Scope::Pane, Scope::Chat, Scope::Diff, Scope::Verify, Scope::Memory, Scope::Approval])
             )
         };
         let table: String = ACTIONS.iter().map(row).collect();

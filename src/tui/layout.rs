@@ -40,6 +40,7 @@ impl App {
             (Pane::Race, self.rivals().len() > 1),
             (Pane::Diff, is_pending || has_outputs),
             (Pane::Verify, has_verdict),
+            (Pane::Memory, self.pane == Pane::Memory && self.memory.is_some()),
         ];
         all.into_iter().filter(|(_, is_shown)| *is_shown).map(|(pane, _)| pane).collect()
     }
@@ -56,6 +57,7 @@ impl App {
         if !panes.contains(&self.pane) {
             (self.pane, self.is_zoomed) = (Pane::Chat, false);
         }
+        self.memory.take_if(|_| self.pane != Pane::Memory);
         let request = self.approval_lines((screen.width - 4).into());
         let toast = self
             .toast
@@ -127,10 +129,15 @@ impl App {
         let others = NARROWEST_CHAT + if has_review { NARROWEST_REVIEW } else { 0 };
         let set = |share: Option<f32>| share.map(|share| (share * f32::from(area.width) / 100.0).round() as u16);
         let tasks_width =
-            set(layout.tasks).map(|width| width.min(area.width.saturating_sub(others)).max(NARROWEST_TASKS));
+            set(layout.tasks).map(|width| width.min(area.width.saturating_sub(others)).clamp(NARROWEST_TASKS, 60));
         let tasks_width = if has(Pane::Tasks) { tasks_width.unwrap_or((area.width / 5).clamp(26, 40)) } else { 0 };
         // A hidden pane shows as a tab while it has the focus.
-        if panes.len() > 1 && (self.is_zoomed || area.width < tasks_width + others || is_hidden(self.pane)) {
+        if panes.len() > 1
+            && (self.is_zoomed
+                || self.pane == Pane::Memory
+                || area.width < tasks_width + others
+                || is_hidden(self.pane))
+        {
             let [tabs, rest] = Layout::vertical([Length(1), Fill(1)]).areas(area);
             self.draw_tabs(tabs, buffer, panes);
             return self.draw_pane(self.pane, rest, buffer);
@@ -185,6 +192,7 @@ impl App {
             Pane::Race => self.draw_race(area, buffer),
             Pane::Diff => self.draw_diff(area, buffer),
             Pane::Verify => self.draw_verify(area, buffer),
+            Pane::Memory => self.draw_memory(area, buffer),
             Pane::Chat => return Some(self.draw_transcripts(area, buffer)),
         }
         None

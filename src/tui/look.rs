@@ -2,10 +2,11 @@
 
 use super::App;
 use super::keymap::{KEYMAPS, Keymap};
-use super::picker::Pick;
+use super::overlay::Overlay;
+use super::picker::{Pick, Picker};
 use super::theme::{THEMES, Theme};
 use crate::config::{Notify, Paths, Settings, variable};
-use crate::protocol::{Appearance, Context, Error, Preference, Result, Tone, text};
+use crate::protocol::{Appearance, Context, Error, Preference, Result, text};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -164,52 +165,78 @@ impl App {
     /// If a file is faulty, the screen stays as it is and says why.
     pub fn reload_look(&mut self) {
         let source = self.look.clone();
-        let loading = tokio::task::spawn_blocking(move || Ok((source.theme()?, source.keymap()?, source)));
-        self.request(async { loading.await? }, |app, (theme, keymap, source)| {
-            if (&source.appearance, source.is_light) == (&app.look.appearance, app.look.is_light) {
-                app.toast.take_if(|(_, text)| text.contains(&*source.folder.to_string_lossy()));
-                app.highlighter.restart(theme.clone());
-                app.transcripts.values_mut().for_each(|transcript| transcript.forget_layout());
-                (app.theme, app.keymap) = (theme, keymap);
-            }
+        self.off_the_loop(
+            move || Ok((source.theme()?, source.keymap()?, source)),
+            |app, (theme, keymap, source)| {
+                if (&source.appearance, source.is_light) == (&app.look.appearance, app.look.is_light) {
+                    app.wear(theme, keymap);
+                }
+            },
+        );
+    }
+
+    fn wear(&mut self, theme: Theme, keymap: Keymap) {
+        self.toast.take_if(|(_, text)| text.contains(&*self.look.folder.to_string_lossy()));
+        self.highlighter.restart(theme.clone());
+        self.transcripts.values_mut().for_each(|transcript| transcript.forget_layout());
+        (self.theme, self.keymap) = (theme, keymap);
+    }
+
+    fn off_the_loop<T: Send + 'static>(
+        &mut self,
+        read: impl FnOnce() -> Result<T> + Send + 'static,
+        then: impl FnOnce(&mut Self, T) + 'static,
+    ) {
+        let reading = tokio::task::spawn_blocking(read);
+        self.request(async { reading.await? }, then);
+    }
+
+    pub fn switch_look(&mut self, what: Preference, name: &str) {
+        if name.is_empty() {
+            return self.pick_look(what);
+        }
+        let (mut source, name, touch) =
+            (self.look.clone(), name.to_owned(), self.watch.as_ref().map(|watch| watch.touch.clone()));
+        *if what == Preference::Theme { &mut source.appearance.theme } else { &mut source.appearance.keymap } =
+            name.clone();
+        // The folder may be newer than this screen.
+        let read = move || {
+            Ok((source.theme()?, source.keymap()?, touch.map(|touch| Watch::start(&source, touch)), source.appearance))
+        };
+        self.off_the_loop(read, move |app, (theme, keymap, watch, chosen)| {
+            (app.look.appearance.theme, app.look.appearance.keymap, app.watch) = (chosen.theme, chosen.keymap, watch);
+            app.wear(theme, keymap);
+            app.for_terminal += if app.look.follows_background() { super::background::QUESTION } else { "" };
+            app.command(app.client.prefer(what, name));
         });
     }
 
-    /// Without a name, a list opens, and each theme shows as the cursor reaches it.
-    pub fn switch_look(&mut self, what: Preference, name: &str) {
-        let (kind, current) = match what {
-            Preference::Theme => (THEME, &self.look.appearance.theme),
-            _ => (KEYMAP, &self.look.appearance.keymap),
-        };
-        if name.is_empty() {
-            let mut names = Vec::from_iter(
-                kind.names(&self.look.folder).into_iter().chain((what == Preference::Theme).then(|| AUTO.into())),
-            );
-            names.sort_by_key(|name| name != current);
-            let row = |name: String| {
-                let about = if name == AUTO { "Dark or light, as the terminal is" } else { "" };
-                Pick::new(name.clone(), about, "", move |app| app.switch_look(what, &name))
-            };
-            let rows = names.into_iter().map(row).collect();
-            return match what {
-                Preference::Theme => self.pick_with_preview("Themes", rows, |app, name| {
-                    app.look.appearance.theme = name.into();
-                    app.reload_look();
-                }),
-                _ => self.pick_from("Keymaps", rows),
-            };
-        }
-        let mut source = self.look.clone();
-        *if what == Preference::Theme { &mut source.appearance.theme } else { &mut source.appearance.keymap } =
-            name.into();
-        if let Err(error) = source.theme().and(source.keymap()) {
-            return self.toast = Some((Tone::Error, error.to_string()));
-        }
-        // The folder may be newer than this screen.
-        self.watch = self.watch.take().map(|watch| Watch::start(&source, watch.touch));
-        self.look = source;
+    /// Each theme shows as the cursor reaches it.
+    fn pick_look(&mut self, what: Preference) {
+        let (Source { folder, appearance, .. }, is_theme) = (self.look.clone(), what == Preference::Theme);
+        let (kind, current) = if is_theme { (THEME, appearance.theme) } else { (KEYMAP, appearance.keymap) };
+        self.overlay = Some(Overlay::Picker(if is_theme {
+            Picker::previewing("Themes", Self::preview_theme)
+        } else {
+            Picker::awaiting("Keymaps")
+        }));
+        self.off_the_loop(
+            move || Ok(kind.names(&folder)),
+            move |app, names| {
+                let mut names = Vec::from_iter(names.into_iter().chain(is_theme.then(|| AUTO.into())));
+                names.sort_by_key(|name| *name != current);
+                let row = |name: String| {
+                    let about = if name == AUTO { "Dark or light, as the terminal is" } else { "" };
+                    Pick::new(name.clone(), about, "", move |app| app.switch_look(what, &name))
+                };
+                app.fill_picker(names.into_iter().map(row).collect());
+            },
+        );
+    }
+
+    fn preview_theme(&mut self, name: &str) {
+        self.look.appearance.theme = name.into();
         self.reload_look();
-        self.command(self.client.prefer(what, name.into()));
     }
 }
 

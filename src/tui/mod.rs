@@ -26,11 +26,14 @@ mod markdown;
 mod mouse;
 mod overlay;
 mod panes;
+mod personas;
 mod picker;
 mod pickers;
 mod reading;
 mod review;
 mod screen;
+mod sending;
+mod sleep;
 mod starts;
 mod theme;
 mod transcript;
@@ -67,6 +70,8 @@ pub struct Opening {
     /// For new tasks.
     pub options: Options,
     pub task: Option<Task>,
+    /// The task is this persona's conversation.
+    pub met: Option<crate::protocol::Met>,
     pub prompt: Option<String>,
 }
 
@@ -100,6 +105,7 @@ pub async fn run(client: Client, look: Look, opening: Opening) -> Result<(Partin
         if let Some(parting) = app.parting {
             break parting;
         }
+        let sleeps_at = app.sleeps_at();
         let next_frame = drawn + if is_dirty { FRAME } else { TICK };
         tokio::select! {
             biased;
@@ -119,6 +125,7 @@ pub async fn run(client: Client, look: Look, opening: Opening) -> Result<(Partin
                 continue;
             }
             _ = tokio::time::sleep_until(next_frame), if is_dirty || app.is_animated() => {}
+            _ = tokio::time::sleep_until(sleeps_at.unwrap_or(drawn)), if sleeps_at.is_some() => app.fall_asleep(false),
             Some(then) = app.replies.next() => {
                 then(&mut app);
                 is_dirty = true;
@@ -160,6 +167,11 @@ pub async fn run(client: Client, look: Look, opening: Opening) -> Result<(Partin
         is_dirty.then(|| screen.send(&std::mem::take(&mut app.for_terminal)));
         lull = lull.or(Some(drawn + LULL));
     };
+    // A persona's draft outlasts the desk, which quitting clears.
+    if parting == Parting::Quit {
+        app.parting = None;
+        drop(app.save_desk());
+    }
     app.parting = Some(parting);
     if let Some(saved) = app.save_desk() {
         saved.await.ok();

@@ -7,7 +7,6 @@ use crate::protocol::TaskId;
 use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::{KeyCode, MouseButton, MouseEvent, MouseEventKind};
 use ratatui::layout::{Margin, Position, Rect};
-use ratatui::style::Style;
 use unicode_width::UnicodeWidthStr;
 
 const NOTCH: isize = 3;
@@ -73,7 +72,7 @@ impl App {
             (_, Some(Target::Transcript(id))) => {
                 self.transcripts.get_mut(&id).into_iter().for_each(|it| it.scroll(rows))
             }
-            (_, Some(Target::Pane(pane @ (Pane::Diff | Pane::Verify | Pane::Thinking)))) => {
+            (_, Some(Target::Pane(pane @ (Pane::Diff | Pane::Verify | Pane::Thinking | Pane::Memory)))) => {
                 self.scroll_pane(pane, rows)
             }
             (_, Some(Target::Task(_) | Target::Pane(Pane::Tasks))) => self.scroll_pane(Pane::Tasks, rows.signum()),
@@ -118,7 +117,7 @@ impl App {
         for row in inner.rows().filter(|row| (ends[0].0..=ends[1].0).contains(&row.y)) {
             let (mut line, mut covered) = (String::new(), 0);
             for x in (row.left()..row.right()).filter(|x| (ends[0]..=ends[1]).contains(&(row.y, *x))) {
-                let cell = buffer[(x, row.y)].set_style(Style::new().reversed());
+                let cell = buffer[(x, row.y)].set_style(self.theme.selected());
                 // The cell after a wide character is no space.
                 if x >= covered {
                     line += cell.symbol();

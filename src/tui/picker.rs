@@ -40,7 +40,7 @@ pub struct Picker {
     preview: Option<fn(&mut App, &str)>,
     /// What is typed goes into the draft if the list is left.
     keeps_query: bool,
-    /// Present until its rows have come: the keys from the first Tab on.
+    /// Present until its rows have come: the keys that wait for them. A word of the draft waits only from its first Tab on.
     deferred: Option<Vec<KeyEvent>>,
 }
 
@@ -58,9 +58,18 @@ impl Picker {
         }
     }
 
-    /// For a word of the draft. It takes keys at once, and its rows later.
-    pub fn completing(title: &'static str) -> Self {
-        Self { keeps_query: true, deferred: Some(Vec::new()), ..Self::new(title, Vec::new()) }
+    /// It takes keys at once, and its rows later.
+    pub fn awaiting(title: &'static str) -> Self {
+        Self { deferred: Some(Vec::new()), ..Self::new(title, Vec::new()) }
+    }
+
+    pub fn previewing(title: &'static str, preview: fn(&mut App, &str)) -> Self {
+        Self { preview: Some(preview), ..Self::awaiting(title) }
+    }
+
+    /// For a word of the draft.
+    pub fn completing(title: &'static str, begun: &str) -> Self {
+        Self { query: begun.into(), keeps_query: true, ..Self::awaiting(title) }
     }
 
     pub fn full_height(&self, room: usize) -> usize {
@@ -76,6 +85,7 @@ impl Picker {
         let rank = |(index, row): (usize, &Pick)| {
             let by_name = loose.score(Utf32Str::new(&row.name, &mut letters), &mut matcher).map(|score| score + 1000);
             let score = by_name.or_else(|| {
+                (!row.about.is_empty() || !row.note.is_empty()).then_some(())?;
                 exact.score(
                     Utf32Str::new(&format!("{} {} {}", row.name, row.about, row.note), &mut letters),
                     &mut matcher,
@@ -92,10 +102,6 @@ impl Picker {
 impl App {
     pub fn pick_from(&mut self, title: &'static str, rows: Vec<Pick>) {
         self.overlay = Some(Overlay::Picker(Picker::new(title, rows)));
-    }
-
-    pub fn pick_with_preview(&mut self, title: &'static str, rows: Vec<Pick>, preview: fn(&mut Self, &str)) {
-        self.overlay = Some(Overlay::Picker(Picker { preview: Some(preview), ..Picker::new(title, rows) }));
     }
 
     pub fn fill_picker(&mut self, rows: Vec<Pick>) {
@@ -116,8 +122,10 @@ impl App {
         let is_written_out = picker.found.get(picker.index).is_none_or(|row| picker.rows[*row].name == picker.query);
         match (key.code, is_control) {
             (code, _)
-                if let Some(keys) =
-                    picker.deferred.as_mut().filter(|keys| code == KeyCode::Tab || !keys.is_empty()) =>
+                if let Some(keys) = picker
+                    .deferred
+                    .as_mut()
+                    .filter(|keys| code == KeyCode::Tab || !keys.is_empty() || !picker.keeps_query) =>
             {
                 keys.push(key)
             }

@@ -15,7 +15,7 @@ impl App {
         if text.len() > MOST_COPIED {
             return self.inform("That is more than a terminal's clipboard takes. Use /export.");
         }
-        self.for_terminal += &format!("\x1b]52;c;{}\x07", base64::prelude::BASE64_STANDARD.encode(text));
+        self.for_terminal += &format!("\x1b]52;c;{}\x07", base64::prelude::BASE64_STANDARD.encode(&*text::inert(text)));
         self.inform(format!("Sent {} to the terminal's clipboard.", text::count(text.lines().count(), "line")));
     }
 

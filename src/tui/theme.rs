@@ -122,14 +122,25 @@ impl Theme {
     /// Its own ink for a program's colour, so that output is readable on any background. Greys have none.
     pub fn adopt(&self, colour: anstyle::Color) -> Option<Ink> {
         use anstyle::AnsiColor::*;
-        match anstyle_lossy::color_to_ansi(colour, anstyle_lossy::palette::VGA).bright(false) {
+        let named = anstyle_lossy::color_to_ansi(colour, anstyle_lossy::palette::VGA).bright(false);
+        match named {
+            Black | White => None,
+            _ if self.success.0 == Some(Color::Green) => {
+                Some(Ink(Some(Color::Indexed(named as u8)), Modifier::empty()))
+            }
+            Magenta => self.syntax.get("keyword").copied(),
             Red => Some(self.error),
             Green => Some(self.success),
             Yellow => Some(self.warning),
-            Blue | Magenta => Some(self.accent),
+            Blue => Some(self.accent),
             Cyan => Some(self.code),
             _ => None,
         }
+    }
+
+    /// For selected text, which must show even where lists need only a bold row.
+    pub fn selected(&self) -> Style {
+        if self.selection.0.is_some() { self.selection.behind() } else { Style::new().reversed() }
     }
 
     /// Gives its own text and background to the cells that have none.

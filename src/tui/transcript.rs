@@ -8,6 +8,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 use std::collections::HashSet;
+use unicode_width::UnicodeWidthStr;
 
 /// How many items are fetched at a time, and about how many are kept while the view follows the end.
 const PAGE: usize = 100;
@@ -35,6 +36,8 @@ pub struct Transcript {
     drawn: Vec<Option<ItemId>>,
     /// The first and the last position of that frame.
     view: [Position; 2],
+    /// What is being searched for, and how many of the cursor's matching rows lie below the one that is sought.
+    pub sought: Option<(regex::Regex, usize)>,
     /// Where a selection of rows began, and the end that moves. Each is an item and a row of it.
     selection: Option<[(ItemId, usize); 2]>,
 }
@@ -115,7 +118,7 @@ impl Transcript {
 
     pub fn follow(&mut self) {
         (self.anchor, self.movement, self.cursor, self.is_seeking) = (None, 0, None, false);
-        self.selection = None;
+        (self.selection, self.sought) = (None, None);
     }
 
     /// Goes to it, and unfolds it. It may be one that is not loaded yet.
@@ -124,12 +127,34 @@ impl Transcript {
         self.go_to(item);
     }
 
+    /// Goes to the match before or after, within the item at the cursor. Returns whether there is one.
+    pub fn step_within(&mut self, step: isize) -> bool {
+        let count = self.cursor.and_then(|id| self.find(id).ok()).map_or(0, |index| self.matching_rows(index).len());
+        let next = self
+            .sought
+            .as_mut()
+            .and_then(|(_, back)| back.checked_add_signed(step).filter(|next| *next < count).map(|next| *back = next));
+        self.is_seeking |= next.is_some();
+        next.is_some()
+    }
+
+    fn matching_rows(&self, index: usize) -> Vec<usize> {
+        let is_match =
+            |row: &Row| self.sought.as_ref().is_some_and(|(pattern, _)| pattern.is_match(&row.line.to_string()));
+        (self.items[index].gap..)
+            .zip(&self.items[index].rows)
+            .filter(|(_, row)| is_match(row))
+            .map(|(number, _)| number)
+            .collect()
+    }
+
     fn go_to(&mut self, item: ItemId) {
         (self.cursor, self.is_seeking) = (Some(item), true);
     }
 
     /// With the cursor out of view, a step forwards starts at the top of the view, and a step back at its bottom.
     pub fn step(&mut self, step: isize) {
+        self.sought = None;
         let from = self
             .cursor
             .filter(|id| self.is_seeking || self.drawn.contains(&Some(*id)))
@@ -179,19 +204,21 @@ impl Transcript {
         self.selection.is_some()
     }
 
-    /// Ends the selection, and returns its text. A line of code that was wrapped is whole again.
+    /// Ends the selection, and returns its text. Lines that were wrapped are whole again.
     pub fn take_selection(&mut self) -> Option<String> {
         let (ends, mut text) = (self.selected(), String::new());
         self.selection = None;
-        let range = ends?;
+        let (range, mut joint) = (ends?, "\n");
         for index in range.start().0..=range.end().0 {
             let Shown { rows, gap, .. } = &self.items[index];
             text += if *gap > 0 && range.contains(&(index, 0)) { "\n" } else { "" };
             for (_, Row { line, code }) in (*gap..).zip(rows).filter(|(row, _)| range.contains(&(index, *row))) {
-                text += if code.as_ref().is_some_and(|(.., part)| part.start > 0) { "" } else { "\n" };
+                text += if code.as_ref().is_some_and(|(.., part)| part.start > 0) { "" } else { joint };
+                let is_continued = std::mem::replace(&mut joint, super::wrap::joint(line)) != "\n";
                 match code.as_ref().and(line.spans.last()) {
                     Some(code) => text += &code.content,
-                    None => text += line.to_string().trim_end(),
+                    None if is_continued => text += line.to_string().trim_start_matches([' ', '│']).trim_end(),
+                    None => text += &line.to_string().trim_end().replacen("│ ", "> ", 1),
                 }
             }
         }
@@ -262,6 +289,16 @@ impl Transcript {
         let is_above = sought == Some(Err(0)) && self.has_older;
         self.is_seeking = is_above;
         let top = match sought {
+            Some(Ok(index))
+                if self.height(index, cards) > 0
+                    && let Some(&row) = self
+                        .sought
+                        .as_ref()
+                        .and_then(|(_, back)| self.matching_rows(index).iter().rev().nth(*back).copied())
+                        .as_ref() =>
+            {
+                self.back((index, row), usize::from(area.height / 2), cards)
+            }
             Some(Ok(index)) => {
                 top.min(last_page).max(self.back((index + 1, 0), area.height.into(), cards)).min((index, 0))
             }
@@ -286,8 +323,19 @@ impl Transcript {
                 let Some(line) = lines.next() else { return };
                 self.drawn.push(row.and(self.items.get(index)).map(|shown| shown.item.id));
                 row.into_iter().for_each(|row| draw_row(row, line, buffer, highlighter));
+                if let Some((row, (pattern, _))) = row.zip(self.sought.as_ref()) {
+                    let shown = row.line.to_string();
+                    for found in pattern.find_iter(&shown) {
+                        let (x, width) =
+                            (line.x + shown[..found.start()].width() as u16, found.as_str().width() as u16);
+                        buffer.set_style(
+                            Rect { x, width, ..line }.intersection(line),
+                            cards.theme.warning.bold().reversed(),
+                        );
+                    }
+                }
                 if selected.as_ref().is_some_and(|range| range.contains(&(index, number))) {
-                    buffer.set_style(line, ratatui::style::Style::new().reversed());
+                    buffer.set_style(line, cards.theme.selected());
                 }
                 self.view[1] = if index < self.items.len() { (index, number) } else { self.view[1] };
             }
@@ -324,8 +372,12 @@ impl Transcript {
 
     /// Lays the item out if need be. A blank row comes before it, except within a run of one-line cards.
     fn height(&mut self, index: usize, cards: &Cards) -> usize {
-        let is_compact =
-            |shown: &Shown| matches!(shown.item.entry, Entry::Call(_) | Entry::Thinking { .. } | Entry::Note { .. });
+        let is_compact = |shown: &Shown| {
+            matches!(
+                shown.item.entry,
+                Entry::Call(_) | Entry::Thinking { .. } | Entry::Note { .. } | Entry::Recalled(_)
+            )
+        };
         let has_gap = index > 0 && !(is_compact(&self.items[index]) && is_compact(&self.items[index - 1]));
         let shown = &mut self.items[index];
         let is_flipped = self.flipped.contains(&shown.item.id);

@@ -1,10 +1,24 @@
 //! Fits text into cells. All outside text passes through here, and comes out unable to drive the terminal.
 
 use crate::protocol::text;
+use ratatui::layout::Alignment;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
+
+/// Lines are drawn from the left whatever their alignment, so that field is free to say where one was wrapped.
+const AT_SPACE: Alignment = Alignment::Left;
+const IN_WORD: Alignment = Alignment::Right;
+
+/// What stood between this line and the next.
+pub fn joint(line: &Line) -> &'static str {
+    match line.alignment {
+        Some(AT_SPACE) => " ",
+        Some(IN_WORD) => "",
+        _ => "\n",
+    }
+}
 
 pub fn span(text: &str, style: impl Into<Style>) -> Span<'static> {
     Span::styled(text::inert(text).replace('\t', "    "), style)
@@ -103,7 +117,7 @@ impl Lines {
     fn place(&mut self, word: &[(&str, Style)]) {
         let needed: usize = word.iter().map(|(piece, _)| piece.trim_end_matches(' ').width()).sum();
         if self.used + needed > self.width && needed > 0 && needed <= self.width {
-            self.end();
+            self.end_with(AT_SPACE);
         }
         for &(mut piece, style) in word {
             while self.used + piece.width() > self.width {
@@ -115,9 +129,10 @@ impl Lines {
                     fits
                 };
                 self.push(fits, style);
+                let is_at_space = piece[taken.len()..].starts_with(' ');
                 piece = piece[taken.len()..].trim_start_matches(' ');
                 if !piece.is_empty() {
-                    self.end();
+                    self.end_with(if is_at_space { AT_SPACE } else { IN_WORD });
                 }
             }
             self.push(piece, style);
@@ -130,6 +145,11 @@ impl Lines {
             Some(last) if last.style == style => last.content.to_mut().push_str(text),
             _ => self.current.push_span(Span::styled(text.to_owned(), style)),
         }
+    }
+
+    fn end_with(&mut self, mark: Alignment) {
+        self.current.alignment = Some(mark);
+        self.end();
     }
 
     fn end(&mut self) {

@@ -34,7 +34,7 @@ pub use folder::PathSet;
 pub use furnish::{ENV_FILES, Provisions};
 pub use git::{Git, needs_terminal};
 pub use merge::{Merged, OnConflict};
-pub use objects::Objects;
+pub use objects::{Objects, record};
 pub use packages::{Install, node_manager};
 pub use places::{Place, Zone};
 pub use project::{Location, Project};

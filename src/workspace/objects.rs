@@ -22,6 +22,16 @@ pub struct Leaf {
 /// A path, and its new mode and content unless it is removed.
 pub type Edit = (Vec<u8>, Option<(u32, Vec<u8>)>);
 
+/// Commits one more file to a bare repository of Muster's own, which it makes if need be.
+pub fn record(store: &Path, name: &str, bytes: &[u8], message: &str) -> Result<()> {
+    let repository = Repository::open_bare(store).or_else(|_| Repository::init_bare(store))?;
+    let parent = repository.head().and_then(|head| head.peel_to_commit()).ok();
+    let mut tree = repository.treebuilder(parent.as_ref().map(git2::Commit::tree).transpose()?.as_ref())?;
+    tree.insert(name, repository.blob(bytes)?, FILE as i32)?;
+    let (tree, author) = (repository.find_tree(tree.write()?)?, git2::Signature::now("Muster", "muster@localhost")?);
+    Ok(repository.commit(Some("HEAD"), &author, &author, message, &tree, &Vec::from_iter(&parent)).map(drop)?)
+}
+
 /// Cheap to open, and used by one thread.
 pub struct Objects(pub(super) Repository);
 

@@ -48,6 +48,11 @@ pub fn delegate(task: &str) -> Step {
     call("delegate", json!({"task": task}))
 }
 
+/// A call of a tool behind the door.
+pub fn uses(name: &str, arguments: Value) -> Step {
+    call("use", json!({"name": name, "arguments": arguments}))
+}
+
 pub fn event(data: Value) -> Step {
     Step::Raw(format!("data: {data}\n\n").into())
 }
@@ -140,6 +145,11 @@ impl Model {
 
     pub fn requests(&self, mark: &str) -> Vec<Request> {
         self.state.lock().unwrap().requests.iter().filter(|request| request.opens_with(mark)).cloned().collect()
+    }
+
+    /// All since the last time.
+    pub fn take_requests(&self) -> Vec<Request> {
+        std::mem::take(&mut self.state.lock().unwrap().requests)
     }
 
     pub fn last(&self, mark: &str) -> Request {

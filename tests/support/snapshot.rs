@@ -18,7 +18,11 @@ impl Terminal {
             let has_settled = || {
                 let now = screen();
                 last = if now == last.0 { (now, last.1) } else { (now, Instant::now()) };
-                if is_recording { last.1.elapsed() > Duration::from_secs(1) } else { known.contains(&last.0) }
+                if is_recording {
+                    last.1.elapsed() > Duration::from_secs(1)
+                } else {
+                    known.split("=== ").any(|one| Some(one) == last.0.strip_prefix("=== "))
+                }
             };
             eventually(has_settled, || format!("{file} lacks this screen:\n{}", screen()));
             all += &last.0;
@@ -30,7 +34,7 @@ impl Terminal {
 /// Each spinner, time and port becomes the same mark. The room that it took or left goes to its end, so nothing else moves.
 fn without_chance(screen: &str) -> String {
     let chance =
-        regex::Regex::new(r"( *)(exit \d+ · |[⠀-⣿] )?(?:[\d.]+ ?m?s\b|127.0.0.1:\d+)((?: ?[^ │─]+)* *)").unwrap();
+        regex::Regex::new(r"( *)(exit \d+ · |[⠀-⣿] )?(?:[\d.]+ ?m?s\b|127.0.0.1:\d+)((?: ?[^ │─\n]+)* *)").unwrap();
     let fixed = |found: &regex::Captures| {
         let text = format!(" {}#{}", found.get(2).map_or("", |it| it.as_str()), found[3].trim_end());
         format!("{text:0$}", found[0].chars().count())

@@ -160,6 +160,12 @@ impl World {
         self.model.last("go").results()
     }
 
+    /// What a command that succeeds prints with `--json`.
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        self.muster(&[arguments, &["--json"]].concat()).exits(0).json()
+    }
+
     pub fn shell(&self, command: &str, flags: &[&str]) -> Output {
         self.muster(&[&["run", "--json", "--agent", "shell", command], flags].concat())
     }

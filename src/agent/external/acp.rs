@@ -1,6 +1,7 @@
 //! The Agent Client Protocol, version 1: opencode, gemini and any agent from the configuration.
 
 use super::dialect::{Dialect, Incoming, Loose, Out, Passage, Rpc, Signal, Start, difference, refuse, respond};
+use super::knowledge;
 use crate::protocol::{ContextUse, Deed, Money, Petition, Ruling, Standing, USER_SAID, Usage};
 use serde_json::{Value, json};
 use std::collections::HashMap;
@@ -63,8 +64,13 @@ impl Acp {
             }
             (_, Err(why)) => out.fail(why),
             (Purpose::Hello, Ok(hello)) => {
+                let server = |relay: &knowledge::Relay| {
+                    let variables = [json!({"name": knowledge::VARIABLE, "value": relay.key})];
+                    json!({"name": knowledge::NAME, "command": relay.program, "args": [knowledge::ARGUMENT], "env": variables})
+                };
+                let servers = Vec::from_iter(self.start.relay.iter().map(server));
                 let (can, mut params) =
-                    (&hello["agentCapabilities"], json!({"cwd": self.start.folder, "mcpServers": []}));
+                    (&hello["agentCapabilities"], json!({"cwd": self.start.folder, "mcpServers": servers}));
                 let method = match self.start.resumed() {
                     _ if hello["protocolVersion"] != 1 => {
                         return out.fail(format!(

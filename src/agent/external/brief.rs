@@ -15,7 +15,7 @@ pub fn opening(history: &[Item], is_sub_agent: bool, is_in_place: bool) -> Vec<S
         Entry::Note { text } => Some(format!("Muster: {}", text::abridge(text, 1000))),
         Entry::Text { text } => Some(format!("Agent: {}", text::abridge(text, 2000))),
         Entry::Call(call) => Some(format!("Agent's call: {} {}", call.name, text::headline(&call.subject(), 120))),
-        Entry::Notice { .. } | Entry::Thinking { .. } | Entry::Image(_) => None,
+        Entry::Notice { .. } | Entry::Recalled(_) | Entry::Thinking { .. } | Entry::Image(_) => None,
     };
     let record = Vec::from_iter(history.iter().filter_map(line)).join("\n");
     let brief = (!record.is_empty()).then(|| {
@@ -28,10 +28,11 @@ pub fn opening(history: &[Item], is_sub_agent: bool, is_in_place: bool) -> Vec<S
 
 /// `opening` goes before all but a slash command.
 pub fn prompt(items: Vec<Item>, opening: Vec<String>) -> Option<String> {
-    let note = |text| format!("<muster>\n{text}\n</muster>");
+    let note = |text: String| text::from_muster(&text);
     let part = |item: Item| match item.entry {
         Entry::User { text } => Some(text),
         Entry::Note { text } => Some(note(text)),
+        Entry::Recalled(recalled) => Some(recalled.for_agent()),
         _ => None,
     };
     let parts = Vec::from_iter(items.into_iter().filter_map(part));

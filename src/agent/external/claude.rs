@@ -1,6 +1,7 @@
 //! Claude Code's two-way `stream-json` channel.
 
 use super::dialect::{Dialect, Loose, Out, Passage, Signal, Start, difference};
+use super::knowledge;
 use crate::protocol::{ContextUse, Deed, Error, Level, Money, Petition, Result, Ruling, Standing, Tone, Usage};
 use serde_json::{Value, json};
 
@@ -42,6 +43,13 @@ impl Claude {
         arguments.extend(start.model.as_ref().map(|model| format!("--model={model}")));
         if let Some(tools) = start.tools_as(&TOOLS, "claude-code")? {
             arguments.extend(["--strict-mcp-config".into(), "--tools".into(), tools]);
+        }
+        if let Some(relay) = &start.relay {
+            let (server, name) = (relay.entry(&format!("${{{}}}", knowledge::VARIABLE)), knowledge::NAME);
+            arguments.extend([
+                format!("--mcp-config={}", json!({"mcpServers": {name: server}})),
+                format!("--allowedTools=mcp__{name}"),
+            ]);
         }
         arguments.extend(Self::settings(&start));
         let (unheard, reply) = Default::default();

@@ -80,6 +80,9 @@ impl Codex {
         let git = Some(start.root.join(".git")).filter(|_| start.may_commit);
         let roots = Vec::from_iter(roots.chain([json!(start.root)]).chain(git.map(|git| json!(git))));
         params["config"] = json!({"sandbox_workspace_write.writable_roots": roots});
+        if let Some(relay) = &start.relay {
+            params["config"][format!("mcp_servers.{}", super::knowledge::NAME)] = relay.entry(&relay.key);
+        }
         if let Some(id) = start.resumed() {
             (params["threadId"], params["excludeTurns"]) = (id.into(), (!start.recalls).into());
         }

@@ -53,6 +53,8 @@ pub struct Start {
     pub level: Level,
     /// The rules of the "always" options that the user has chosen in this project.
     pub standing: Vec<String>,
+    /// The MCP server for the shared documents.
+    pub relay: Option<super::knowledge::Relay>,
 }
 
 impl Start {

@@ -5,6 +5,7 @@ mod brief;
 mod claude;
 mod codex;
 mod dialect;
+pub mod knowledge;
 mod pi;
 mod profile;
 mod scribe;
@@ -42,6 +43,8 @@ pub struct External {
     /// The rules of its "always" options that the user has chosen in this project.
     pub standing: Vec<String>,
     pub guest: Arc<Guest>,
+    /// The project has documents that are shared with it.
+    pub has_knowledge: bool,
 }
 
 /// A task's external agent between two turns. Its process stays, and with it any server that it started.
@@ -52,10 +55,12 @@ pub struct Guest {
     watch: std::sync::Mutex<CancellationToken>,
 }
 
+type Terms = (Profile, Option<String>, Option<Vec<String>>, bool);
+
 struct Stay {
     session: Session,
     /// What it was started with: another agent, model or set of tools needs another process.
-    terms: (Profile, Option<String>, Option<Vec<String>>),
+    terms: Terms,
     is_in_turn: bool,
 }
 
@@ -170,7 +175,12 @@ impl External {
     /// Also returns what it recalled of its conversation.
     async fn open(&self, bench: &Bench, start: Start) -> Result<(Session, Vec<Signal>)> {
         let mut scribe = Scribe::new(&bench.task, &self.profile.name, start.root.clone());
-        let (mut session, mut recalled) = (Session::launch(&self.profile, start, &bench.workspace).await?, Vec::new());
+        let served =
+            if self.has_knowledge && start.tools.is_none() { Some(knowledge::serve(&bench.task).await?) } else { None };
+        let (relay, serving) = served.unzip();
+        let (mut session, mut recalled) =
+            (Session::launch(&self.profile, Start { relay, ..start }, &bench.workspace).await?, Vec::new());
+        session.serving = serving;
         let since_ms = now_ms();
         loop {
             let Ok(signal) = tokio::time::timeout(QUIET, session.next()).await else {
@@ -212,11 +222,12 @@ impl External {
             undercounts: maker.undercounts,
             level: plan.level,
             standing: self.standing.clone(),
+            relay: None,
         })
     }
 
-    fn terms(&self) -> (Profile, Option<String>, Option<Vec<String>>) {
-        (self.profile.clone(), self.options.model.clone(), self.options.tools.clone())
+    fn terms(&self) -> Terms {
+        (self.profile.clone(), self.options.model.clone(), self.options.tools.clone(), self.has_knowledge)
     }
 
     fn stay(&self, session: Session) -> Stay {

@@ -22,7 +22,16 @@ pub struct Pi {
     total: Usage,
 }
 
+/// In its stand-in home. Only an extension can add an MCP server for one run.
+pub const EXTENSION: &str = ".muster-knowledge.js";
+
 impl Pi {
+    pub fn extension(relay: &super::knowledge::Relay) -> String {
+        let mut server = relay.entry(&relay.key);
+        server["exposure"] = "direct".into();
+        format!("export default (pi) => pi.registerMcpServer({:?}, {server});\n", super::knowledge::NAME)
+    }
+
     pub fn new(start: Start) -> Result<(Self, Vec<String>)> {
         // Muster has judged the project's own settings by then.
         let mut arguments = ["--mode", "rpc", "--approve"].map(String::from).to_vec();
@@ -31,6 +40,7 @@ impl Pi {
         };
         flag("--session", start.resumed());
         flag("--model", start.model.as_deref());
+        flag("--extension", start.relay.as_ref().map(|_| format!("~/{EXTENSION}")).as_deref());
         match start.tools_as(&TOOLS, "pi")?.as_deref() {
             Some("") => arguments.push("--no-tools".into()),
             Some(tools) => arguments.extend(["--no-mcp".into(), "--tools".into(), tools.into()]),

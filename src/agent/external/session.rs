@@ -4,6 +4,7 @@ use super::acp::Acp;
 use super::claude::Claude;
 use super::codex::Codex;
 use super::dialect::{Dialect, Out, Signal, Start};
+use super::knowledge;
 use super::pi::Pi;
 use super::profile::{Channel, Profile};
 use crate::process::{self, Exit, Job, Sandbox, Wiring};
@@ -23,6 +24,8 @@ pub struct Session {
     /// Ends with why it can say no more.
     heard: mpsc::Receiver<Result<Value>>,
     sandbox: Arc<Sandbox>,
+    /// The shared documents are served for as long as it runs.
+    pub serving: Option<tokio_util::task::AbortOnDropHandle<()>>,
 }
 
 impl Session {
@@ -52,7 +55,7 @@ impl Session {
         });
         let mut out = Out { signals: Default::default(), messages };
         dialect.open(&mut out);
-        Ok(Self { dialect, out, heard, sandbox })
+        Ok(Self { dialect, out, heard, sandbox, serving: None })
     }
 
     pub fn is_alive(&self) -> bool {
@@ -126,6 +129,14 @@ async fn prepare(
     belongings.variables.extend(variables.into_iter().flatten().map(|(name, value)| (name.clone(), value.into())));
     if maker.channel == Channel::Codex {
         belongings.copies.push((start.place.join("rules/muster.rules"), Codex::rules(start).into()));
+    }
+    if let Some(relay) = &start.relay {
+        belongings.read.push(relay.program.clone());
+        belongings.variables.push((knowledge::VARIABLE.into(), relay.key.clone().into()));
+        if maker.channel == Channel::Pi {
+            let file = workspace.plan().await?.layout.user_home.join(super::pi::EXTENSION);
+            belongings.copies.push((file, Pi::extension(relay).into()));
+        }
     }
     let mut line = shlex::try_join(command.iter().map(String::as_str))?;
     if wiring == Wiring::Terminal {

@@ -148,7 +148,7 @@ pub fn is_gguf(name: &str) -> bool {
     Path::new(name).extension().is_some_and(|end| end.eq_ignore_ascii_case("gguf"))
 }
 
-fn named(settings: &Settings, id: &str) -> Result<Installed> {
+pub(super) fn named(settings: &Settings, id: &str) -> Result<Installed> {
     let (mut models, name) = (installed(settings), format!("{NAME}/{id}"));
     let is_meant = |model: &Installed| model.name.eq_ignore_ascii_case(&name) || model.source.eq_ignore_ascii_case(id);
     if let Some(index) = models.iter().position(is_meant) {

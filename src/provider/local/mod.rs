@@ -1,5 +1,6 @@
 //! The embedded llama.cpp: getting models, and calling them in a worker process.
 
+mod embedder;
 mod hub;
 mod import;
 pub mod library;
@@ -8,6 +9,7 @@ mod pull;
 pub mod wire;
 pub mod worker;
 
+pub use embedder::Embedder;
 pub use import::gguf;
 pub use pool::unload_all;
 pub use pull::pull;
@@ -47,7 +49,8 @@ pub(super) async fn call(
         effort: request.model.facts.effort,
         max_output: request.max_output,
     };
-    let mut call = pool::ask(load, ask.clone()).await?;
+    let send = || pool::send(load, |id| wire::Order::Ask(id, ask.clone().into()));
+    let mut call = send().await?;
     loop {
         match call.news.recv().await {
             Some(News::Pace(pace)) => draft.report(pace),
@@ -57,9 +60,9 @@ pub(super) async fn call(
                 draft.complete();
                 return Ok(if is_cut { Stop::Limit } else { Stop::Natural });
             }
-            Some(News::Embeds) => {}
+            Some(News::Embeds | News::Vectors(_)) => {}
             Some(News::Failed(error)) => return Err(error),
-            None if draft.blocks.is_empty() => call = pool::ask(load, ask.clone()).await?,
+            None if draft.blocks.is_empty() => call = send().await?,
             None => return Err(Error::agent("the model was unloaded in mid-reply").hint("Try again.")),
         }
     }

@@ -1,6 +1,6 @@
 //! This process's workers: one for each loaded model.
 
-use super::wire::{Ask, Commission, News, Order, Report};
+use super::wire::{Commission, News, Order, Report};
 use super::{Load, library, worker};
 use crate::protocol::{Error, Result, text};
 use std::collections::HashMap;
@@ -41,13 +41,16 @@ impl Drop for Pending {
     }
 }
 
-pub async fn ask(load: &Load, ask: Ask) -> Result<Pending> {
+/// `order` gets the number that its news will have.
+pub async fn send(load: &Load, order: impl FnOnce(u64) -> Order) -> Result<Pending> {
     static NEXT: AtomicU64 = AtomicU64::new(0);
-    let mut workers = WORKERS.lock().await;
-    // Two models stay loaded only where both fit with ease.
+    let (mut workers, id) = (WORKERS.lock().await, NEXT.fetch_add(1, Ordering::Relaxed));
+    let order = order(id);
+    // Two models stay loaded only where both fit with ease. An embedder is too small to put a chat model out.
     let weights =
         || workers.iter().map(|worker| &worker.load).chain([load]).map(|it| library::weight(&it.file)).sum::<u64>();
-    let is_tight = workers.iter().all(|worker| worker.load != *load)
+    let is_tight = matches!(order, Order::Ask(..))
+        && workers.iter().all(|worker| worker.load != *load)
         && !library::fits(weights() as f64 * 1.2e-9, library::memory().0);
     let is_spare = |worker: &mut Worker| {
         let is_in_the_way = worker.load != *load && (is_tight || worker.load.file == load.file);
@@ -60,9 +63,9 @@ pub async fn ask(load: &Load, ask: Ask) -> Result<Pending> {
         workers.push(Worker::start(load)?);
     }
     let Worker { orders, listeners, .. } = workers.iter().find(|worker| worker.load == *load).expect("just started");
-    let ((sender, news), id) = (unbounded_channel(), NEXT.fetch_add(1, Ordering::Relaxed));
+    let (sender, news) = unbounded_channel();
     with(listeners, |listeners| listeners.insert(id, sender));
-    orders.send(Some(Order::Ask(id, ask.into()))).ok();
+    orders.send(Some(order)).ok();
     Ok(Pending { news, id, orders: orders.clone(), listeners: listeners.clone() })
 }
 

@@ -17,6 +17,7 @@ pub enum Commission {
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Ask(u64, Box<Ask>),
+    Embed(u64, Vec<String>),
     Cancel(u64),
 }
 
@@ -56,6 +57,8 @@ pub enum News {
         window: u64,
     },
     Failed(Error),
+    /// One for each text, of length 1.
+    Vectors(Vec<Vec<f32>>),
     /// The file that was inspected makes embeddings.
     Embeds,
 }

@@ -22,6 +22,10 @@ impl App {
             span(&self.root.file_name().unwrap_or_default().to_string_lossy(), Style::new()),
         ];
         left.extend(branch.map(|branch| span(&format!(" · {branch}"), theme.muted)));
+        left.extend(options.persona.iter().map(|persona| span(&format!("  {persona}"), theme.accent)));
+        left.extend(
+            self.sleep.stage.map(|stage| span(&format!("  sleeping: {stage:?}").to_lowercase(), theme.accent.bold())),
+        );
         left.extend(options.in_place.then(|| span("  in place", theme.warning)));
         left.extend(options.plans.then(|| span("  plan mode", theme.warning.bold())));
         let on_trial = self.tasks.values().filter(|task| task.trial.is_some());
@@ -98,7 +102,11 @@ impl App {
         match self.task() {
             _ if self.approvals.is_replying() => "Your answer".into(),
             _ if self.focus != Focus::Composer => String::new(),
+            None if self.options.plans => "Describe a task to plan".into(),
             None => "Describe a task".into(),
+            Some(task) if task.options.plans && !task.state.is_live() => {
+                format!("Message task {}, or /plan to let it work", task.id)
+            }
             Some(task) if task.is_shell() => format!("A command line for task {}", task.id),
             Some(task) if task.state.is_live() => format!("Steer task {}", task.id),
             Some(task) => format!("Message task {}", task.id),
@@ -123,10 +131,10 @@ impl App {
             (Send, "send", is_typing),
             (Newline, "new line", is_typing && !self.composer.is_empty()),
             (Down, "select", in_pane && matches!(self.pane, Pane::Tasks | Pane::Race)),
-            (Stop, "stop", is_busy),
+            (if self.keymap.label(self.scope(), Stop).is_some() { Stop } else { Interrupt }, "stop", is_busy),
             (Answer, "next done", !self.attention.unseen.is_empty() && self.approvals.waiting().len() == 0),
             (NextTask, "next task", self.is_wall),
-            (NextMatch, "next match", in_diff && self.diff.has_query()),
+            (NextMatch, "next match", (in_diff && self.diff.has_query()) || (in_chat && !self.hits.0.is_empty())),
             (MarkAccept, yes, can_mark),
             (MarkReject, no, can_mark),
             (Comment, "comment", can_mark),
@@ -165,7 +173,22 @@ impl App {
             (Zoom, "zoom", in_pane),
             (Quit, "quit", true),
         ];
-        let offers = offers.into_iter().filter(|(.., is_offered)| *is_offered);
+        let (has_row, shows_summaries) =
+            self.memory.as_ref().map_or((false, false), |view| (view.has_row(), view.shows_summaries()));
+        let in_memory = [
+            (Correct, "correct", has_row),
+            (Forget, "forget", has_row && !shows_summaries),
+            (Jump, if shows_summaries { "open" } else { "source" }, has_row),
+            (PageDown, "read on", has_row && shows_summaries),
+            (Remember, "add", !shows_summaries),
+            (Search, "search", !shows_summaries),
+            (Compose, "back", true),
+            (Sleep, "sleep", true),
+            (RememberEverywhere, "add everywhere", !shows_summaries),
+            (Principle, "principle", !shows_summaries),
+        ];
+        let offers = if self.scope() == Scope::Memory { &in_memory[..] } else { &offers[..] };
+        let offers = offers.iter().copied().filter(|(.., is_offered)| *is_offered);
         let mut hints: Vec<_> =
             offers.filter_map(|(action, word, _)| Some((self.keymap.label(self.scope(), action)?, word))).collect();
         match self.overlay {

@@ -12,7 +12,7 @@ use ratatui::style::Style;
 use ratatui::text::Line;
 
 /// The eye loses a longer line.
-const WIDEST_TEXT: u16 = 160;
+const WIDEST_TEXT: u16 = 120;
 
 impl App {
     pub fn draw_transcript(&mut self, id: TaskId, area: Rect, buffer: &mut Buffer) {

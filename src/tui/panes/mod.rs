@@ -3,10 +3,12 @@
 mod bars;
 mod chat;
 mod chord;
+mod memory;
 mod race;
 mod tasks;
 mod verify;
 
+pub use memory::{MemoryView, Subject};
 pub use verify::VerifyView;
 
 use super::App;
@@ -28,6 +30,7 @@ pub enum Pane {
     Race,
     Diff,
     Verify,
+    Memory,
 }
 
 #[derive(Clone, Copy, PartialEq)]

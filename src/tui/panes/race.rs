@@ -63,10 +63,7 @@ impl App {
         self.attempt(self.client.race(self.folder.clone(), prompt.trim().into(), entrants), move |app, started| {
             match started {
                 Ok(tasks) => app.select(tasks.first().map(|task| task.id)),
-                Err(error) => {
-                    app.composer.restore(&draft);
-                    app.toast = Some((Tone::Error, error.to_string()));
-                }
+                Err(error) => app.give_back(draft, error),
             }
         });
     }

@@ -74,6 +74,9 @@ impl<'m> Batches<'m> {
                     Err(error) => report((Some(id), News::Failed(error))),
                 }
             }
+            Order::Embed(id, _) => {
+                report((Some(id), News::Failed(crate::protocol::Error::new("it makes no embeddings"))))
+            }
             Order::Cancel(id) => {
                 self.waiting.retain(|job| job.id != id);
                 self.is_crowded &= self.running.extract_if(.., |_, job| job.id == id).count() == 0;

@@ -94,8 +94,8 @@ impl<'m> Job<'m> {
         let tokens = lexicon.keep_spelling(computed, lexicon.tokens(&text));
         let prompt = tokens.len();
         if prompt == 0 || prompt + LEAST_ROOM > *window {
-            let error =
-                Error::agent(format!("the conversation has {prompt} tokens, and the model's window is {window}"));
+            let error = Error::new(format!("the conversation has {prompt} tokens, and the model's window is {window}"))
+                .kind(crate::protocol::ErrorKind::Overflow);
             let can_grow = (*window as u32) < model.n_ctx_train();
             return Err(
                 error.hint(format!("{OVERFLOW_HINT}{}", if can_grow { " Or set a higher local.context." } else { "" }))

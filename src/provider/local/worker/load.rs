@@ -34,7 +34,10 @@ pub fn serve(load: &Load, orders: &Receiver<Order>) -> Result<()> {
     let backend = LlamaBackend::init()?;
     let header = Header::read(file).ok_or_else(damaged).context(what)?;
     if header.is_embedder() {
-        return Err(Error::new("it makes embeddings, and cannot chat")).context(what);
+        drop(header);
+        let model = LlamaModel::load_from_file(&backend, file, &LlamaModelParams::default().with_n_gpu_layers(0));
+        return super::embeddings::serve(&backend, &model.map_err(|_| damaged()).context(what)?, table, orders)
+            .context(what);
     }
     let devices = list_llama_ggml_backend_devices();
     let has_gpu = table.gpu_layers != Some(0) && backend.supports_gpu_offload();

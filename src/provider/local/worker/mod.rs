@@ -3,6 +3,7 @@
 mod batches;
 mod cache;
 mod drafter;
+mod embeddings;
 mod family;
 mod grammar;
 mod job;

@@ -1,0 +1,19 @@
+//! What Muster knows: the summaries of long conversations, memories, documents and personas, and checkpoints of it all.
+
+pub mod answer;
+pub mod checkpoint;
+pub mod context;
+pub mod history;
+pub mod keeping;
+pub mod knowledge;
+mod passages;
+pub mod persona;
+pub mod search;
+pub mod sleep;
+pub mod summarise;
+
+use sha2::{Digest, Sha256};
+
+fn digest(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
