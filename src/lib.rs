@@ -25,6 +25,7 @@ mod tools;
 
 mod memory;
 mod verify;
+mod web;
 
 mod provider;
 mod workspace;

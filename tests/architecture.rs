@@ -6,7 +6,7 @@ const FLOORS: [&[&str]; 9] = [
     &["protocol"],
     &["config", "store", "process"],
     &["provider", "workspace"],
-    &["verify", "memory"],
+    &["verify", "memory", "web"],
     &["tools"],
     &["agent"],
     &["engine"],
@@ -31,10 +31,14 @@ fn violations(module: &str, depth: usize, source: &str) -> Vec<String> {
         _ => floor(target) < floor(module),
     };
     let mut found: Vec<_> = targets.into_iter().filter(|target| !is_allowed(target)).collect();
-    for (word, owner) in
-        [("ratatui", "tui"), ("rusqlite", "store"), ("git2", "workspace"), ("reqwest", "provider"), ("println!", "cli")]
-    {
-        found.extend((module != owner && code.contains(word)).then(|| word.into()));
+    for (word, owners) in [
+        ("ratatui", "tui"),
+        ("rusqlite", "store"),
+        ("git2", "workspace"),
+        ("reqwest", "provider web"),
+        ("println!", "cli"),
+    ] {
+        found.extend((!owners.contains(module) && code.contains(word)).then(|| word.into()));
     }
     found
 }

@@ -135,7 +135,7 @@ fn each_agent_and_project_gets_only_the_documents_that_are_for_it() {
             call 4 tools/call '{"name":"memory_search","arguments":{"query":"x"}}'
         } >&"${COPROC[1]}"
         head -n 4 <&"${COPROC[0]}" > answers"#;
-    world.fake_agent(&format!("bash -c {}", shlex::try_quote(script).unwrap()), "");
+    world.fake_agent(&format!("bash -c {}; reply Done", shlex::try_quote(script).unwrap()), "");
     for level in levels() {
         world.sh(&format!("rm -f answers ../stage/heard; muster config set sandbox.level {level}"));
         world.muster(&["run", "--agent", "fake", "go", "--accept", "unverified"]).exits(0);

@@ -93,7 +93,7 @@ fn the_introduction_resumes_applies_what_is_confirmed_and_never_repeats_or_block
     let mut terminal = world.open(&["--persona", "daily"]);
     terminal.sees("3/4 What are you interested in?");
     terminal.press("Bees\r\r");
-    ["Call me Kim", "My interests: Bees", "share with all personas"].iter().for_each(|part| terminal.sees(part));
+    ["Call me Kim", "My interests: Bees", "share\u{a0}with\u{a0}all"].iter().for_each(|part| terminal.sees(part));
     terminal.press("\r");
     eventually(|| world.muster(&["memory", "list", "--persona", "daily"]).stdout.contains("Bees"), String::new);
     terminal.sees("› my draft");

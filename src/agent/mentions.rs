@@ -1,25 +1,17 @@
 //! Reads the files that a message names as `@PATH`, as if the agent had asked for them.
 
-use crate::protocol::{Call, Entry, Item, Result, Tone, is_image_name, text};
-use crate::tools::{self, Bench, Context};
-use std::sync::Arc;
+use crate::protocol::{Call, Entry, Result, Tone, is_image_name, text};
+use crate::tools::{self, Context};
 
 const MOST_FILES: usize = 10;
 
 /// Adds a note for each. A word that names no readable file of the project is only a word.
-pub async fn attach(bench: &Arc<Bench>, offered: &[String], items: &[Item]) -> Result<()> {
-    let said = items
-        .iter()
-        .filter_map(|item| if let Entry::User { text } = &item.entry { Some((item.id, text)) } else { None });
-    let mut mentions = Vec::from_iter(said.flat_map(|(id, text)| paths(text).map(move |path| (id, path))));
-    let (mut seen, mut attached, mut missed) = (std::collections::HashSet::new(), 0, Vec::new());
-    mentions.retain(|(_, path)| seen.insert(path.clone()));
-    for (item, path) in mentions.into_iter().take(20 * MOST_FILES) {
+pub async fn attach(message: &str, offered: &[String], context: &Context) -> Result<()> {
+    let (bench, mut seen, mut attached, mut missed) = (&context.bench, std::collections::HashSet::new(), 0, Vec::new());
+    for path in Vec::from_iter(paths(message).filter(|path| seen.insert(path.clone())).take(20 * MOST_FILES)) {
         let call =
             Call { name: "read".into(), arguments: serde_json::json!({"path": path}).to_string(), ..Call::default() };
-        let read = async {
-            tools::admit(&call, offered, &bench.task).await?.run(&Context { bench: bench.clone(), item }).await
-        };
+        let read = async { tools::admit(&call, offered, &bench.task).await?.run(context).await };
         match read.await {
             Ok(outcome) if attached < MOST_FILES => {
                 let text = format!(

@@ -7,6 +7,7 @@ use crate::protocol::{
     TaskHandle, Tone, text,
 };
 use crate::provider::{Door, Stop, Update};
+use crate::tools::further::{Kit, expand_command};
 use crate::tools::{self, Admitted, Bench, Context};
 use futures_util::future::{BoxFuture, try_join_all};
 use std::sync::Arc;
@@ -25,6 +26,7 @@ pub struct Own {
     pub rank: Rank,
     /// The names of the tools that it may use.
     pub tools: Vec<String>,
+    pub kit: Arc<Kit>,
 }
 
 impl Agent for Own {
@@ -38,19 +40,30 @@ impl Own {
         let task = &bench.task;
         let tools = || tools::specs(|name| self.tools.iter().any(|offered| offered == name));
         let preamble = task
-            .preamble(|| Preamble { system: prompt::system(&bench.workspace, self.rank, &self.tools), tools: tools() })
+            .preamble(|| Preamble {
+                system: prompt::system(&bench.workspace, self.rank, &self.tools, &self.kit),
+                tools: tools(),
+            })
             .await?;
         let fixed = preamble.system.len() + serde_json::to_string(&preamble.tools)?.len();
         let asking =
             Asking { model: self.door.model.name.clone(), window: self.door.model.window(), fixed, was_refused: false };
-        let mut ruts = Ruts::default();
+        let (mut ruts, mut installed) =
+            (Ruts::default(), self.kit.installed().filter(|_| self.tools.iter().any(|tool| tool == "use")));
         loop {
-            mentions::attach(bench, &self.tools, &task.inbox().await?).await?;
-            let history = task.context(asking.clone()).await?;
+            self.take_in(bench, &task.inbox().await?).await?;
+            let mut history = task.context(asking.clone()).await?;
+            // What has been installed since the prompt was frozen comes as a note.
+            let is_told = |text: &String| {
+                history.iter().any(|item| matches!(&item.entry, Entry::Note { text: told } if told == text))
+            };
+            if let Some(text) = installed.take().filter(|text| !preamble.system.contains(text) && !is_told(text)) {
+                history.push(task.emit(Entry::Note { text }, None).await?);
+            }
             let (stop, mut reply) = match self.ask(task, &preamble, &history).await {
                 Err(error) if error.kind == ErrorKind::Overflow => {
                     let shorter = task.context(Asking { was_refused: true, ..asking.clone() }).await?;
-                    if shorter == history { Err(error) } else { self.ask(task, &preamble, &shorter).await }
+                    if shorter.starts_with(&history) { Err(error) } else { self.ask(task, &preamble, &shorter).await }
                 }
                 other => other,
             }?;
@@ -83,6 +96,25 @@ impl Own {
         }
     }
 
+    /// Adds what the user's messages name: a skill, a server's prompt, or files.
+    async fn take_in(&self, bench: &Arc<Bench>, items: &[Item]) -> Result<()> {
+        for item in items {
+            let (Entry::User { text }, context) = (&item.entry, self.context(bench, item)) else { continue };
+            // A sub-agent's messages are a model's, and open no server unasked.
+            if self.rank == Rank::Root
+                && let Some(note) = expand_command(text, &context).await
+            {
+                bench.task.emit(Entry::Note { text: note? }, None).await?;
+            }
+            mentions::attach(text, &self.tools, &context).await?;
+        }
+        Ok(())
+    }
+
+    fn context(&self, bench: &Arc<Bench>, item: &Item) -> Context {
+        Context { bench: bench.clone(), kit: self.kit.clone(), item: item.id }
+    }
+
     /// One model call, streamed into the transcript.
     async fn ask(&self, task: &TaskHandle, preamble: &Preamble, history: &[Item]) -> Result<(Stop, Vec<Item>)> {
         let (updates, received) = mpsc::unbounded_channel();
@@ -111,7 +143,7 @@ impl Own {
                 let Some(call) = as_call(item) else { continue };
                 let admitted = tools::admit(call, &self.tools, &bench.task).await;
                 set_state(&bench.task, item, CallState::Running { output: String::new() }).await?;
-                runs.push(run_call(bench, item, admitted));
+                runs.push(run_call(self.context(bench, item), item, admitted));
             }
             all_wrong &= !try_join_all(runs).await?.contains(&true);
         }
@@ -120,11 +152,11 @@ impl Own {
 }
 
 /// Returns whether the call could be carried out.
-async fn run_call(bench: &Arc<Bench>, item: &mut Item, admitted: Result<Admitted>) -> Result<bool> {
-    let result = async { admitted?.run(&Context { bench: bench.clone(), item: item.id }).await }.await;
+async fn run_call(context: Context, item: &mut Item, admitted: Result<Admitted>) -> Result<bool> {
+    let result = async { admitted?.run(&context).await }.await;
     let ran = result.is_ok();
     let outcome = result.unwrap_or_else(|error| Outcome::failed("failed", text::abridge(&error.to_string(), 10_000)));
-    set_state(&bench.task, item, CallState::Done(outcome)).await?;
+    set_state(&context.bench.task, item, CallState::Done(outcome)).await?;
     Ok(ran)
 }
 

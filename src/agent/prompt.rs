@@ -1,7 +1,7 @@
 //! Writes the system prompt. It is made once for a conversation, and then frozen.
 
 use super::Rank;
-use crate::tools::{door, instructions};
+use crate::tools::{further::Kit, instructions};
 use crate::workspace::{Role, Workspace};
 
 const TEMPLATE: &str = include_str!("system.md");
@@ -10,7 +10,7 @@ const IN_PLACE: &str = "You work directly in the user's checkout. Git's own file
 const SUB_AGENT: &str = "Another agent gave you this task, in a private copy of its files. Others may be changing other parts, so keep to \
                          yours, and leave failures that are not yours alone. Your last message is all that it will hear from you.";
 
-pub fn system(workspace: &Workspace, rank: Rank, tools: &[String]) -> String {
+pub fn system(workspace: &Workspace, rank: Rank, tools: &[String], kit: &Kit) -> String {
     let setting = match (rank, workspace.role) {
         (Rank::Sub, _) => SUB_AGENT,
         (Rank::Root, Role::InPlace(_)) => IN_PLACE,
@@ -23,7 +23,8 @@ pub fn system(workspace: &Workspace, rank: Rank, tools: &[String]) -> String {
         .replace("{date}", &jiff::ZonedDateTime::now().date().to_string())
         .replace("{folder}", root.join(&workspace.subdir).to_string_lossy().trim_end_matches('/'));
     let further = if tools.iter().any(|tool| tool == "use") {
-        format!("\n\nFurther tools, through `use`:{}", door::listing(rank == Rank::Sub))
+        let installed = kit.installed().map(|listing| format!("\n{listing}")).unwrap_or_default();
+        format!("\n\nFurther tools, through `use`:{}{installed}", kit.listing())
     } else {
         String::new()
     };

@@ -6,6 +6,7 @@ mod choice;
 mod clean;
 mod config;
 mod doctor;
+mod idle;
 mod knowledge;
 mod manual;
 mod memory;
@@ -16,7 +17,10 @@ mod progress;
 mod project;
 mod report;
 mod run;
+mod schedule;
+mod serve;
 mod task;
+mod tool;
 mod trust;
 mod workstation;
 
@@ -61,6 +65,16 @@ enum Command {
     Persona(Reporting<persona::Arguments>),
     /// Save, verify, compare or restore all that Muster knows
     Checkpoint(Reporting<checkpoint::Arguments>),
+    /// List what agents reach through `use`, and accept or delete self-made tools
+    Tool(Reporting<tool::Arguments>),
+    /// Run tasks later or regularly, or have a persona speak first
+    Schedule(Reporting<schedule::Arguments>),
+    /// Run the schedules without a terminal
+    Serve(serve::Arguments),
+    /// Keep the backlog for idle work, or do that work now
+    Idle(Reporting<idle::Arguments>),
+    /// Say what schedules and idle work have done, and what waits for review
+    Digest(Reporting<idle::Place>),
     /// Show the project card: what this project's workspaces need
     Project(Reporting<project::Arguments>),
     /// Free the disk that idle workspaces take
@@ -73,7 +87,7 @@ enum Command {
     Doctor(Reporting<doctor::Arguments>),
     /// Read and change settings
     Config(Reporting<config::Arguments>),
-    /// Let this project's .muster.toml set more than checks and appearance
+    /// Trust this project's .muster.toml, .mcp.json and skills, as they are now
     Trust(Reporting<trust::Arguments>),
     /// Show where Muster keeps things
     Paths(Reporting<paths::Arguments>),
@@ -126,7 +140,7 @@ fn exit_code(error: &Error) -> u8 {
     match error.kind {
         ErrorKind::Other | ErrorKind::Elsewhere(_) => 1,
         ErrorKind::Checks => VERIFICATION_FAILED,
-        ErrorKind::Agent | ErrorKind::Overflow => 3,
+        ErrorKind::Agent | ErrorKind::Overflow | ErrorKind::Ceiling => 3,
         ErrorKind::Usage => USAGE,
         ErrorKind::NoSuchTask => 66,
         ErrorKind::Credentials => 78,
@@ -170,6 +184,11 @@ pub fn main() -> ExitCode {
         Some(Command::Knowledge(command)) => command.finish(knowledge::run),
         Some(Command::Persona(command)) => command.finish(persona::run),
         Some(Command::Checkpoint(command)) => command.finish(checkpoint::run),
+        Some(Command::Tool(command)) => command.finish(tool::run),
+        Some(Command::Schedule(command)) => command.finish(schedule::run),
+        Some(Command::Serve(arguments)) => print(serve::run(arguments), Format::Text),
+        Some(Command::Idle(command)) => command.finish(idle::run),
+        Some(Command::Digest(command)) => command.finish(idle::digest),
         Some(Command::Project(command)) => command.finish(project::run),
         Some(Command::Clean(command)) => command.finish(clean::run),
         Some(Command::Models(command)) => command.finish(models::run),
@@ -185,7 +204,7 @@ pub fn main() -> ExitCode {
 
 /// A first word that is no command is a prompt, so a slip would become a paid call.
 fn mistaken_command(parser: &clap::Command, word: &str) -> Option<Error> {
-    const RESERVED: [&str; 4] = ["acp", "loop", "schedule", "serve"];
+    const RESERVED: [&str; 2] = ["acp", "loop"];
     let mut commands = parser.get_subcommands().flat_map(clap::Command::get_name_and_visible_aliases);
     let advice = match commands.find(|command| strsim::damerau_levenshtein(command, word) == 1) {
         Some(command) => format!("Did you mean `{command}`?"),
@@ -218,6 +237,14 @@ fn say(line: impl AsRef<str>) {
 
 fn complain(error: &Error) {
     say(format!("muster: {error}"));
+}
+
+/// Returns at Ctrl+C, SIGTERM or SIGHUP. From this call on, none of them ends the process.
+fn interrupted() -> Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut a, mut b, mut c) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+    Ok(async move { _ = tokio::select! { it = a.recv() => it, it = b.recv() => it, it = c.recv() => it } })
 }
 
 /// For a process that nobody watches and that has no flags of its own.

@@ -53,7 +53,8 @@ impl Progress {
             Entry::Call(call) => match &call.state {
                 CallState::Running { .. } if !self.announced.contains(&item.id) => {
                     self.announced.push(item.id);
-                    format!("→ {} {}", call.name, text::headline(&call.subject(), 160))
+                    let (name, subject) = call.caption();
+                    format!("→ {name} {}", text::headline(&subject, 160))
                 }
                 CallState::Done(outcome) if outcome.failed => {
                     let last_line = outcome
@@ -61,7 +62,7 @@ impl Progress {
                         .lines()
                         .rfind(|line| line.trim_matches(['[', ']']) != outcome.summary)
                         .unwrap_or_default();
-                    format!("✗ {} [{}] {}", call.name, outcome.summary, text::headline(last_line, 300))
+                    format!("✗ {} [{}] {}", call.caption().0, outcome.summary, text::headline(last_line, 300))
                 }
                 _ => return,
             },
@@ -152,7 +153,8 @@ pub fn describe(entry: &Entry) -> String {
         Entry::Text { text } => text.clone(),
         Entry::Call(call) => {
             let result = if let CallState::Done(outcome) = &call.state { &outcome.summary } else { "no result yet" };
-            format!("→ {} {} [{}]", call.name, call.subject(), if result.is_empty() { "done" } else { result })
+            let (name, subject) = call.caption();
+            format!("→ {name} {subject} [{}]", if result.is_empty() { "done" } else { result })
         }
     }
 }

@@ -25,7 +25,11 @@ const SECOND_INTERRUPT: i32 = 130;
 #[group(skip)]
 pub struct Arguments {
     /// What to do; `-` reads it from stdin
-    task: String,
+    #[arg(required_unless_present = "issue")]
+    task: Option<String>,
+    /// Start from this GitHub issue: its number, OWNER/NAME#NUMBER, or its address
+    #[arg(long, value_name = "ISSUE")]
+    issue: Option<String>,
     /// Work in this folder
     #[arg(long, value_name = "DIR", default_value = ".")]
     workdir: PathBuf,
@@ -66,7 +70,7 @@ pub struct Flags {
     /// Apply this verdict too, and exit 0 for it; repeatable
     #[arg(long, value_name = "VERDICT", value_parser = ["verified", "unverified", "suspect", "no-regressions", "failed"])]
     accept: Vec<String>,
-    /// Allow without asking: network, fetch, commit, push, trust, a tool's name, or TOOL(GLOB); repeatable
+    /// Allow without asking: network, fetch, push, pull_request, trust, private, mcp, a tool's name, or NAME(GLOB); repeatable
     #[arg(long, value_name = "RULE")]
     allow: Vec<Rule>,
     /// Make no call that could take the task and its sub-agents past this many dollars
@@ -75,7 +79,7 @@ pub struct Flags {
     /// Stop after this many seconds, checks included
     #[arg(long, value_name = "S", value_parser = positive)]
     timeout: Option<f64>,
-    /// Trust the project's .muster.toml, and its settings for external agents, for this run
+    /// Trust the project's .muster.toml, .mcp.json, skills and settings for external agents, for this run
     #[arg(long)]
     trust: bool,
     /// Run commands unconfined, without asking
@@ -98,14 +102,15 @@ fn check(text: &str) -> Result<CheckSpec, &'static str> {
     }
 }
 
-fn positive(text: &str) -> Result<f64, &'static str> {
+pub fn positive(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|number| *number > 0.0 && *number < 1e9).ok_or("it must be a number above 0")
 }
 
 pub fn run(arguments: Arguments) -> Printed {
-    let Arguments { task, workdir, in_place, tools, persona, no_tools, flags } = arguments;
+    let Arguments { task, issue, workdir, in_place, tools, persona, no_tools, flags } = arguments;
     let tools = if no_tools { Some(Vec::new()) } else { tools.filter(|names| !names.is_empty()) };
-    let options = flags.onto(Options { in_place, tools, persona, applies_itself: true, ..Options::default() });
+    let task = task.or(issue.as_deref().map(protocol::issue_prompt)).unwrap_or_default();
+    let options = flags.onto(Options { in_place, tools, persona, issue, applies_itself: true, ..Options::default() });
     let run = || {
         let prompt = message(task)?;
         with_engine(flags.setup(&workdir)?, async |client| {

@@ -75,6 +75,9 @@ enum Action {
         /// Push the branch afterwards
         #[arg(long)]
         push: bool,
+        /// Push the new branch, and open a pull request with the results of the checks
+        #[arg(long, requires = "branch")]
+        pull_request: bool,
         /// Commit only what is accepted already
         #[arg(long, conflicts_with = "paths")]
         accepted: bool,
@@ -148,7 +151,7 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
             let gate = gate(&task, Some(&selection), anyway);
             Ok(decided(task.id, client.accept(task.id, selection, gate).await?.or_error(task.id)?))
         }
-        Action::Commit { choice, message, branch, push, accepted, anyway } => {
+        Action::Commit { choice, message, branch, push, pull_request, accepted, anyway } => {
             // Git then runs with this terminal and login.
             client.let_go(choice.id()).await?;
             let (task, selection) = choice.select_if_pending(client).await?;
@@ -156,8 +159,12 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
                 choice.refuse_marked(client).await?;
             }
             let gate = gate(&task, selection.as_ref(), anyway);
-            let landing =
-                client.deliver(task.id, selection.filter(|_| !accepted), Delivery { message, branch, push }, gate);
+            let landing = client.deliver(
+                task.id,
+                selection.filter(|_| !accepted),
+                Delivery { message, branch, push: push || pull_request, pull_request },
+                gate,
+            );
             Ok(decided(task.id, landing.await?.or_error(task.id)?))
         }
         Action::Try(choice) => {

@@ -30,8 +30,10 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
         }
         format!("{} is no longer trusted, and has no saved permissions.", root.display())
     } else {
-        let content = config::trust(&paths, &root)?.replace("\r\n", "\n");
-        format!("{}\n\nTrusted {}, until it changes.", content.trim(), file.display())
+        let shown = |(file, content): (PathBuf, String)| {
+            format!("{}\n\nTrusted {}, until it changes.", content.replace("\r\n", "\n").trim(), file.display())
+        };
+        Vec::from_iter(config::trust(&paths, &root)?.into_iter().map(shown)).join("\n\n")
     };
     Ok(Printed::new(text, json!({"file": file, "trusted": !arguments.revoke})))
 }

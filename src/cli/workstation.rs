@@ -87,6 +87,8 @@ fn enter(arguments: Arguments, claim: Claim) -> Result<Printed> {
         }
         with_host(setup, Some(root.clone()), async |host, client| {
             let (seat, mut terminated) = (host.seat(), signal(SignalKind::terminate())?);
+            let clock = host::keep_schedules(client.clone(), Some(root.clone()), drop);
+            let _clock = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(clock));
             let (parting, farewell) = tui::run(client.clone(), look, arguments.opening(client, root).await?).await?;
             if matches!(parting, Parting::Quit | Parting::Terminated) {
                 return Ok(farewell);

@@ -1,15 +1,18 @@
 //! Settings: where they live, how the user's file and a project's combine, and who may set what.
 
 mod edit;
+pub mod extensions;
 mod paths;
 mod schema;
 mod secret;
+mod services;
 mod trust;
 
 pub use edit::{key_path, reset, set, set_member, start_card, unset};
 pub use paths::{Paths, free_disk, resolve};
 pub use schema::*;
-pub use secret::{KeySource, api_key, check_keyring, has_key, keep_key, remove_key};
+pub use secret::{KeySource, api_key, check_keyring, from_command, has_key, keep_key, remove_key};
+pub use services::*;
 pub use trust::{Trust, revoke, trust};
 
 use crate::protocol::{Context, Error, Result, text};
@@ -19,7 +22,7 @@ use toml::{Table, Value};
 const DEFAULTS: &str = include_str!("defaults.toml");
 /// What a project may set before it is trusted. Checks run in the sandbox, like the agent's commands.
 const HARMLESS: [&str; 3] = ["checks", "theme", "keymap"];
-const USER_ONLY: [&str; 3] = ["providers", "disk_limit_gb", "catalogue_url"];
+const USER_ONLY: [&str; 6] = ["providers", "disk_limit_gb", "catalogue_url", "services", "channels", "idle"];
 
 /// The settings in force for one project.
 #[derive(Clone, Debug)]
@@ -57,6 +60,10 @@ impl Config {
             if !trust.covers(paths, root, &text) {
                 withhold(&|key| !HARMLESS.contains(&key), "Read the file, then run `muster trust`.");
             }
+            // A server is one whole. Half of a project's must not get the headers of the user's.
+            let replaced = project.get("mcp").and_then(Value::as_table).into_iter().flat_map(Table::keys);
+            replaced
+                .for_each(|name| drop(table.get_mut("mcp").and_then(Value::as_table_mut).map(|all| all.remove(name))));
             overlay(&mut table, project);
         }
         let mut settings: Settings = table.clone().try_into()?;
@@ -64,7 +71,8 @@ impl Config {
         settings.models_folder = paths.models();
         let sandbox = &mut settings.sandbox;
         let of_agents = settings.agents.values_mut().flat_map(|agent| agent.read.iter_mut().chain(&mut agent.write));
-        for path in sandbox.read.iter_mut().chain(&mut sandbox.write).chain(&mut sandbox.sockets).chain(of_agents) {
+        let others = of_agents.chain(&mut settings.services.vault);
+        for path in sandbox.read.iter_mut().chain(&mut sandbox.write).chain(&mut sandbox.sockets).chain(others) {
             *path = resolve(&*path, root);
         }
         Ok(Self { settings, table, warnings })

@@ -40,6 +40,19 @@ impl Paths {
         self.config.with_file_name("personas")
     }
 
+    pub fn skills(&self) -> PathBuf {
+        self.config.with_file_name("skills")
+    }
+
+    /// The self-made tools of one project, or those for all.
+    pub fn tools(&self, root: Option<&Path>) -> PathBuf {
+        root.map_or_else(|| self.config.with_file_name("tools"), |root| self.project(root).join("tools"))
+    }
+
+    pub fn memos(&self) -> PathBuf {
+        self.state.join("memos")
+    }
+
     pub fn checkpoints(&self) -> PathBuf {
         self.state.join("checkpoints")
     }

@@ -1,5 +1,6 @@
 //! The form of `config.toml` and `.muster.toml`. Default values are in `defaults.toml`.
 
+use super::{Channel, IdleTable, McpTable, Services};
 use crate::protocol::{Appearance, Arrangement, CheckSpec, Effort, Openings, When};
 use serde::de::{Error, MapAccess, Visitor, value::MapAccessDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -43,6 +44,10 @@ pub struct Settings {
     pub workspace: WorkspaceTable,
     pub permissions: Permissions,
     pub delegation: Delegation,
+    pub services: Services,
+    pub channels: BTreeMap<String, Channel>,
+    pub mcp: BTreeMap<String, McpTable>,
+    pub idle: IdleTable,
 }
 
 impl Settings {

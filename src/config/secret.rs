@@ -121,7 +121,8 @@ async fn in_keyring<T: Send + 'static>(
     result.map_err(|error| error.kind(ErrorKind::Credentials))
 }
 
-async fn from_command(command: &str) -> Result<String> {
+/// The first line that it prints.
+pub async fn from_command(command: &str) -> Result<String> {
     let mut shell = tokio::process::Command::new("/bin/sh");
     let output = shell.args(["-c", command]).stdin(Stdio::null()).kill_on_drop(true).output().await?;
     // Password managers print the secret first and its notes after.

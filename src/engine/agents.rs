@@ -76,7 +76,9 @@ impl Live {
             options.tools.as_ref().is_none_or(|chosen| chosen.contains(name)) && (may_delegate || name != "delegate")
         };
         let tools = tools::names().map(String::from).filter(is_offered).collect();
-        Ok(Box::new(Own { door, tools, rank: self.rank() }))
+        let mut kit = self.engine.kit(&self.workspace().project.root, rules);
+        kit.is_sub_agents = self.parent.is_some();
+        Ok(Box::new(Own { door, tools, rank: self.rank(), kit: kit.into() }))
     }
 
     fn rank(&self) -> Rank {

@@ -83,8 +83,9 @@ impl Live {
         let mut decision = rules.policy.decide(&permission);
         if matches!(decision, Decision::Ask(_)) {
             let granted = store.rules(&self.workspace().project.root)?;
-            decision =
-                rules.policy.clone().allowing(granted.iter().filter_map(|rule| rule.parse().ok())).decide(&permission);
+            let granted =
+                granted.iter().filter_map(|rule| rule.parse().ok()).chain(self.root().control().allowed.clone());
+            decision = rules.policy.clone().allowing(granted).decide(&permission);
         }
         let why = match decision {
             _ if self.lineage().any(|live| live.task().options.plans)
@@ -95,11 +96,11 @@ impl Live {
             }
             Decision::Allow => return Ok(Ok(Answer::Once)),
             // The sandbox keeps both to what Muster's own agent does unasked.
-            Decision::Ask(_) if !self.engine.is_attended() && matches!(deed, Some(Deed::Edit | Deed::Read)) => {
+            Decision::Ask(_) if !self.is_attended() && matches!(deed, Some(Deed::Edit | Deed::Read)) => {
                 return Ok(Ok(Answer::Once));
             }
             Decision::Deny(rule) => format!("the rule {rule} forbids it"),
-            Decision::Ask(always) if !self.engine.is_attended() => {
+            Decision::Ask(always) if !self.is_attended() => {
                 let flags = always
                     .iter()
                     .map(|rule| format!(" --allow {}", shlex::try_quote(rule).unwrap_or_default()))
@@ -141,7 +142,7 @@ impl Live {
     /// Dropping the future withdraws the request.
     pub(super) async fn put_to_user(&self, request: Request) -> Option<Answer> {
         let engine = &*self.engine;
-        if !engine.is_attended() {
+        if !self.is_attended() {
             return None;
         }
         let id = engine.setup.process.approval(engine.approvals.last_id.fetch_add(1, Ordering::Relaxed));

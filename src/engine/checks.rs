@@ -42,7 +42,7 @@ impl Live {
     }
 
     async fn check_if_due(self: &Arc<Self>, cause: Cause) -> Result<()> {
-        let (task, is_attended) = (self.task(), self.engine.is_attended());
+        let (task, is_attended) = (self.task(), self.is_attended());
         let Some(change) = task.change.clone().filter(|_| !task.options.reviews) else { return Ok(()) };
         // A headless run reports a verdict even for no change. Nobody would see its sub-agents' verdicts.
         let is_reported = (cause == Cause::GoodTurn || task.is_shell()) && !self.control().has_delivered;
@@ -78,6 +78,13 @@ impl Live {
         }
         self.drop_landing_checks()?;
         self.start_checks(self.plan(specs, &change.head, When::Manual)?, change, Cause::Request)
+    }
+
+    /// On the checkout as it is, in a task that has yet to begin.
+    pub(super) async fn check_unchanged(self: &Arc<Self>) -> Result<()> {
+        self.workspace().provide(self.provisions()?).await;
+        let change = self.first_snapshot().await?;
+        self.start_checks(self.plan(self.checks(&change).await?, &change.head, When::Accept)?, change, Cause::Edit)
     }
 
     /// The checks on a tree that is about to land, run unless they have been. Absent if the project has none.

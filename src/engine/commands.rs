@@ -3,7 +3,10 @@
 use super::{Engine, Live, locked};
 use crate::agent::Kind;
 use crate::memory::{knowledge::Library, persona};
-use crate::protocol::{Command, Error, ErrorKind, Event, Options, Overview, Reply, Result, Task, TaskId, now_ms, text};
+use crate::protocol::{
+    ChoreState, Command, Error, ErrorKind, Event, Options, Overview, Reply, Result, SlashCommand, Task, TaskId, now_ms,
+    text,
+};
 use crate::workspace::{Location, Objects};
 use crate::{process, provider, tools};
 use std::path::Path;
@@ -98,6 +101,9 @@ impl Engine {
             Command::Shutdown {} => {
                 self.wake();
                 locked(&self.embedding).take();
+                locked(&self.idling).cancel();
+                // Idle work first notes where it has got to, so that it goes on from there.
+                drop(self.idle_turn.write().await);
                 let roots: Vec<_> =
                     locked(&self.tasks).values().filter(|live| live.parent.is_none()).cloned().collect();
                 let released = futures_util::future::join_all(roots.iter().map(|root| self.release(root))).await;
@@ -115,6 +121,7 @@ impl Engine {
             Command::Forget { memory } => Reply::Forget(self.forget(memory).await?),
             Command::Sleep { view, is_asked } => Reply::Sleep(self.sleep(view, is_asked).await?),
             Command::Wake {} => {
+                std::mem::take(&mut *locked(&self.idling)).cancel();
                 self.wake();
                 Reply::Wake(())
             }
@@ -173,6 +180,43 @@ impl Engine {
             }
             Command::Assign { task, persona } => Reply::Assign(self.assign(task, persona).await?),
             Command::Personas {} => Reply::Personas(self.personas()?),
+
+            Command::FurtherTools { folder } => Reply::FurtherTools(self.kit_in(&folder)?.all()),
+            Command::DescribeTool { folder, name } => Reply::DescribeTool(self.describe_tool(&folder, &name).await?),
+            Command::AcceptTool { folder, name, reach } => {
+                Reply::AcceptTool(self.accept_tool(&folder, &name, reach).await?)
+            }
+            Command::RemoveTool { folder, name } => {
+                Reply::RemoveTool(tools::further::made::remove(&self.kit_in(&folder)?, &name)?)
+            }
+
+            Command::AddSchedule { folder, assignment, timing } => {
+                Reply::AddSchedule(self.add_schedule(&folder, assignment, timing)?)
+            }
+            Command::CancelSchedule { schedule } => Reply::CancelSchedule(self.cancel_schedule(schedule)?),
+            Command::Schedules { folder } => {
+                let root = folder.map(|folder| self.locate(&folder)).transpose()?.map(|location| location.root);
+                Reply::Schedules(self.store.schedules(root.as_deref())?)
+            }
+            Command::AwaitDue { folder } => Reply::AwaitDue(self.await_due(folder).await?),
+            Command::Reschedule {} => {
+                self.rescheduled.notify_waiters();
+                Reply::Reschedule(())
+            }
+            Command::Fire { schedule } => Reply::Fire(self.fire(schedule).await?),
+            Command::Backlog { folder } => Reply::Backlog(self.backlog(&folder)?),
+            Command::AddToBacklog { folder, text } => Reply::AddToBacklog(self.add_to_backlog(&folder, &text)?),
+            Command::DropFromBacklog { folder, chore } => {
+                Reply::DropFromBacklog(self.drop_from_backlog(&folder, chore)?)
+            }
+            Command::Idle { folder } => Reply::Idle(self.idle(&folder).await?),
+            Command::Digest { folder, is_read } => {
+                let all = self.digest(&folder)?;
+                for tidings in all.iter().filter(|_| is_read) {
+                    self.store.move_chore(tidings.chore.id, ChoreState::Done, ChoreState::Seen)?;
+                }
+                Reply::Digest(all)
+            }
 
             Command::Overview { folder } => Reply::Overview(self.overview(&folder)?),
             Command::Agents { folder } => Reply::Agents(Kind::installed(&self.settings(&folder)?)),
@@ -282,13 +326,18 @@ impl Engine {
             Kind::Own => rules.model(None).map(|model| model.name),
             other => Ok(other.name().into()),
         });
+        let found = self.kit(&root, &rules).extensions;
+        let skills =
+            found.skills.into_iter().map(|(name, skill)| SlashCommand { name, about: skill.description }).collect();
         Ok(Overview {
+            skills,
+            idle_after: rules.config.settings.idle.after,
             branch: project.branch(),
             model,
             appearance: rules.config.settings.appearance(),
             sleep_after: rules.config.settings.memory.sleep_after,
             has_chosen: rules.config.settings.model.is_some() || rules.config.settings.agent != "muster",
-            warnings: rules.config.warnings,
+            warnings: [rules.config.warnings, found.warnings].concat(),
             has_seen_card: self.setup.paths.card(&root).exists(),
         })
     }

@@ -47,6 +47,9 @@ impl Live {
                 options.model = None
             }
             Kind::Shell => return Err(Error::new("this task may not run commands")),
+            Kind::External(_) if self.is_idle_work() => {
+                return Err(Error::new("idle work has a ceiling, which an external agent cannot keep"));
+            }
             Kind::External(profile) => stranger = Some((profile.name.clone(), profile.vendor().into())),
         }
         if brief.prompt.trim().is_empty() {

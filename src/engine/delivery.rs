@@ -3,7 +3,7 @@
 use super::Live;
 use crate::process::Terminal;
 use crate::protocol::{
-    Answer, Branched, Change, Decided, Delivery, Error, Gate, Landing, Permission, Proposal, Request, Result,
+    Answer, Branched, Change, Decided, Delivery, Error, Gate, Landing, Outside, Permission, Proposal, Request, Result,
     Selection, Tone, TreeId, Verdict, Verification, text,
 };
 use crate::store::{Landed, Posting};
@@ -25,6 +25,7 @@ struct Parcel {
     hooks: Vec<String>,
     branch: Option<String>,
     remote: Option<String>,
+    pull_request: Option<super::github::Destination>,
     evidence: Vec<Verification>,
 }
 
@@ -36,12 +37,14 @@ impl Live {
         }
         let (task, change) = (self.task(), self.refresh().await?);
         let branch = delivery.branch.clone().or(task.branch).unwrap_or_else(|| "HEAD".into());
-        if !self.engine.is_attended() && !task.options.applies_itself {
+        if !self.is_attended() && (!task.options.applies_itself || task.unasked.is_some()) {
             return Err(Error::new("this run leaves its result for the user to review, so nothing can be committed"));
         }
-        for permission in
-            [Permission::Commit(branch.clone())].into_iter().chain(delivery.push.then_some(Permission::Push(branch)))
-        {
+        let further = [
+            delivery.push.then(|| Permission::Push(branch.clone())),
+            delivery.pull_request.then(|| Outside::PullRequest.on(&branch, "")),
+        ];
+        for permission in [Permission::Commit(branch.clone())].into_iter().chain(further.into_iter().flatten()) {
             // Where someone attends, their confirmation is the approval.
             if !self.engine.is_attended() || matches!(self.rules()?.policy.decide(&permission), Decision::Deny(_)) {
                 self.approve(permission).await?;
@@ -145,6 +148,11 @@ impl Live {
                 return Err(Error::new("HEAD is detached, so there is no branch to push").hint("Name a new branch."));
             }
         };
+        let pull_request = match (delivery.pull_request, &remote, &delivery.branch) {
+            (false, ..) => None,
+            (true, Some(remote), Some(branch)) => Some(self.destination(remote, branch).await?),
+            _ => return Err(Error::new("a pull request needs a new branch, and a push")),
+        };
         let landings = self.engine.store.landings(self.id)?;
         if let Some(name) = &delivery.branch {
             git.branch_point(name, tip_of(&landings, name)).await?;
@@ -180,6 +188,7 @@ impl Live {
             hooks,
             branch,
             remote,
+            pull_request,
             evidence: Vec::new(),
         })
     }
@@ -229,6 +238,15 @@ impl Live {
         {
             facts.push((Tone::Warning, format!("The push takes {} along.", text::count(earlier, "earlier commit"))));
         }
+        facts.extend(parcel.pull_request.iter().map(|to| {
+            (
+                Tone::Info,
+                format!(
+                    "It then opens a pull request into {} of {}, with this message and the results.",
+                    to.base, to.repository
+                ),
+            )
+        }));
         let action = commit.into_iter().chain(push).collect::<Vec<_>>().join(", and ");
         let request = Request::Delivery(Proposal { message: has_content.then(|| draft.clone()), action, facts });
         match cancel.run_until_cancelled(self.put_to_user(request)).await.flatten() {
@@ -267,6 +285,14 @@ impl Live {
         if let Some(remote) = &parcel.remote {
             self.lending_terminal(|terminal| git.push(remote, branch, terminal)).await?;
             decided.summary = format!("{} Pushed {branch} to {remote}.", decided.summary).trim().into();
+        }
+        if let Some(to) = &parcel.pull_request {
+            let evidence = parcel.evidence.iter().find(|run| run.tree == content.head);
+            let opened = self.open_pull_request(to, message, evidence).await;
+            decided.summary += &format!(
+                " Pull request: {}",
+                crate::protocol::Context::context(opened, || "No pull request was opened")?
+            );
         }
         let left_out = (!parcel.left_out.is_empty())
             .then(|| format!("Not committed, since git ignores it: {}.", text::some_of(&parcel.left_out)));

@@ -70,6 +70,8 @@ pub struct Control {
     /// How often the checks ran again because the checkout had moved.
     pub rechecks: u32,
     pub delegated: usize,
+    /// A schedule's own rules, while it runs.
+    pub allowed: Vec<crate::tools::Rule>,
     /// Sub-agents that this agent has yet to hear about.
     pub children: BTreeMap<TaskId, News>,
     /// Base is being taken right now, so the waiting messages need no sync.

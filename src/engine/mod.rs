@@ -12,6 +12,9 @@ mod console;
 mod context;
 mod delegation;
 mod delivery;
+mod further;
+mod github;
+mod idle;
 mod journal;
 mod knowledge;
 mod landing;
@@ -27,8 +30,10 @@ mod reversal;
 mod review;
 mod rewind;
 mod rivals;
+mod schedules;
 mod sleep;
 mod sync;
+mod timing;
 mod titles;
 mod turn;
 mod upkeep;
@@ -121,6 +126,12 @@ struct Engine {
     embedding: Mutex<Option<tokio_util::task::AbortOnDropHandle<()>>>,
     /// Ends the sleep, if there is one.
     waking: Mutex<Option<tokio_util::sync::CancellationToken>>,
+    /// Ends the idle work.
+    idling: Mutex<tokio_util::sync::CancellationToken>,
+    /// Read while there is idle work.
+    idle_turn: tokio::sync::RwLock<()>,
+    rescheduled: tokio::sync::Notify,
+    servers: Arc<crate::tools::further::Servers>,
 }
 
 /// A project's settings, with this process's flags on top.
@@ -169,6 +180,10 @@ impl Engine {
             indexing: Default::default(),
             embedding: Default::default(),
             waking: Default::default(),
+            idling: Default::default(),
+            idle_turn: Default::default(),
+            rescheduled: Default::default(),
+            servers: Default::default(),
         });
         engine.recover_orphans().await?;
         Ok(engine)

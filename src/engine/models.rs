@@ -4,9 +4,11 @@ use super::commands::new_task;
 use super::{Engine, locked};
 use crate::config::{Roles, Tier};
 use crate::protocol::{
-    Context, Error, Event, Image, ModelChoice, Options, Probe, Pull, PullStage, Result, Task, is_image_name, text,
+    Context, Error, Event, Image, ModelChoice, Money, Options, Probe, Pull, PullStage, Result, Task, Unasked,
+    is_image_name, text,
 };
 use crate::provider::{self, Account, Door, Model};
+use crate::store::Purse;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Mutex;
@@ -23,8 +25,14 @@ impl Engine {
     /// Its calls count as the task's, under its family's ceiling.
     pub(super) async fn door(&self, task: &Task, model: Model) -> Result<Door> {
         let root = self.owned(task.id).map_or_else(|| task.clone(), |live| live.root().task());
-        Door::open(model, self.store.clone(), Account { task: task.id, root: root.id, ceiling: root.options.ceiling })
-            .await
+        let (purse, ceiling) = match root.unasked {
+            Some(Unasked::Idle) => {
+                let usd = self.rules(&root.root)?.config.settings.idle.usd_per_day.unwrap_or_default().0;
+                (Purse::Idle, Some(Money::from_usd(usd.into())))
+            }
+            _ => (Purse::Family(root.id), root.options.ceiling),
+        };
+        Door::open(model, self.store.clone(), Account { task: task.id, purse, ceiling }).await
     }
 
     /// For background work on a task: the role's tier, or else the task's own model.

@@ -87,7 +87,9 @@ impl Engine {
         let family: Vec<_> = locked(&self.tasks).values().filter(|live| live.root().id == root.id).cloned().collect();
         let mut outcome = Ok(());
         for live in family.iter().rev() {
-            live.update(|task| task.clashes.clear()).ok();
+            live.update(|task| (task.clashes, task.unasked) = Default::default())
+                .and(self.store.abandon_chores(live.id))
+                .ok();
             outcome = outcome.and(live.release_workspace().await.and_then(|()| self.store.release_task(live.id)));
             live.stop_summary();
             live.gone.cancel();
@@ -114,7 +116,7 @@ impl Live {
     /// Nothing is run again: what was in flight is marked as unknown, and the files are saved as they are.
     async fn recover(&self) -> Result<()> {
         let task = self.task();
-        self.engine.store.abandon_calls(self.id)?;
+        self.engine.store.abandon_calls(self.id).and(self.engine.store.abandon_chores(self.id))?;
         std::fs::remove_dir_all(self.engine.setup.paths.lodging(self.id)).ok();
         self.journal.seal(
             "outcome unknown",
@@ -126,7 +128,7 @@ impl Live {
                 task.state = State::Interrupted;
             }
             task.verification.iter_mut().for_each(Verification::abandon);
-            (task.landing_checks, task.servers) = Default::default();
+            (task.landing_checks, task.servers, task.unasked) = Default::default();
         })?;
         match task.change {
             // Nobody can tell the agent's last edits from what the user has done since. A reject must spare the latter.

@@ -121,7 +121,6 @@ impl Live {
                     .await?;
                 Ok(Outcome::ok(&page.path, cited(&page)))
             }
-            _ if self.parent.is_some() => Err(Error::new("that is for the agent that gave you the task")),
             Consultation::MemorySearch { query } => {
                 let query = Query::of(&query, &self.rules()?.config.settings).await;
                 let found = self.with_keeper(move |keeper| keeper.find(&query, PLAUSIBLE, 8)).await?;
@@ -141,6 +140,8 @@ impl Live {
                 let said = format!("Memory {}: {}, for {}.", memory.id, memory.standing(), memory.realm.name());
                 Ok(Outcome::ok(format!("memory {}, {}", memory.id, memory.standing()), said))
             }
+            Consultation::Schedule { prompt, timing } => self.schedule_for_agent(prompt, timing).await,
+            Consultation::Schedules { cancel } => self.schedules_for_agent(cancel).await,
             Consultation::CreatePersona(character) => self.propose_persona(character).await,
         }
     }

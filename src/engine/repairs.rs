@@ -22,7 +22,7 @@ impl Live {
         let Some(run) = task.current_verification().filter(is_due) else { return Ok(()) };
         let allowed = task.options.repairs.unwrap_or(self.rules()?.config.settings.repairs);
         let Repairs { made, has_sent_old, are_off } = self.control().repairs;
-        let wanted = if has_sent_old || self.engine.is_attended() { Wanted::New } else { Wanted::AndOld };
+        let wanted = if has_sent_old || self.is_attended() { Wanted::New } else { Wanted::AndOld };
         let Some(note) = verify::repair::note(run, wanted) else { return Ok(()) };
         if made >= allowed || are_off {
             let after =

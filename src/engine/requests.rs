@@ -132,6 +132,7 @@ impl Live {
                 }
                 self.count_usage(None)
             }
+            Progress::Lacked(name, arguments) => self.note_lack(&name, &arguments),
             Progress::Pace(pace) => self.update(|task| task.pace = Some(pace)),
             Progress::Plan(plan) => self.update(|task| task.plan = plan),
             Progress::Output(item, output) => {

@@ -46,6 +46,7 @@ impl Live {
 
     /// The allowances for repairs and sub-agents start afresh.
     fn on_users_word(self: &Arc<Self>) {
+        self.root().take_over().ok();
         if !self.root().is_in_turn() {
             self.forget_rules();
         }
@@ -122,12 +123,13 @@ impl Live {
             .hint("Leave out --in-place."));
         }
         let openings = &rules.config.settings.sandbox;
-        if !self.engine.is_attended() && !self.engine.setup.no_sandbox && !process::can_confine(openings.level).await {
+        if !self.is_attended() && !self.engine.setup.no_sandbox && !process::can_confine(openings.level).await {
             return Err(Error::new("there is no sandbox, and nobody to ask before each command")
                 .hint("Install bubblewrap, or pass --no-sandbox to run commands unconfined."));
         }
         // A command of the user's needs no model.
         let mut agent = if command.is_none() { Some(self.agent(&rules).await?) } else { None };
+        self.bring_issue().await?;
         self.engine.index_in_background();
         workspace.provide(self.provisions()?).await;
         if workspace.has_started() && self.task().options.in_place {
@@ -247,7 +249,7 @@ impl Live {
         }
         workspace.set_watching(false).await?;
         // Nobody will come back to a server that such a task left running, and it could still write.
-        if self.parent.is_some() || !self.engine.is_attended() {
+        if self.parent.is_some() || !self.is_attended() {
             self.release_workspace().await?;
         }
         self.refresh().await?;

@@ -72,7 +72,8 @@ fn markdown(entry: &Entry) -> String {
         Entry::Note { .. } => folded("Muster told the agent"),
         Entry::Recalled(it) => folded(&format!("Recalled memory {}", it.memory)),
         Entry::Call(call) => {
-            folded(&format!("{} {}", call.name, crate::protocol::text::headline(&call.subject(), 100)))
+            let (name, subject) = call.caption();
+            folded(&format!("{name} {}", crate::protocol::text::headline(&subject, 100)))
         }
         Entry::Image(_) => format!("> Attached {text}"),
         Entry::Notice { .. } => format!("> {}", text.replace('\n', "\n> ")),

@@ -4,11 +4,13 @@
 //! events, and a screen can attach to a workstation whose own has gone.
 
 mod address;
+mod clock;
 mod line;
 mod news;
 mod route;
 mod serve;
 
+pub use clock::keep_schedules;
 pub use line::attach;
 
 use crate::config::Paths;

@@ -53,6 +53,7 @@ impl Host {
                 match &*event {
                     Event::Asked { approval } => drop(asked.insert(approval.id)),
                     Event::Settled { approval } => drop(asked.remove(approval)),
+                    Event::Scheduled => drop(self.engine.reschedule()),
                     _ => {}
                 }
                 has_heard = true;
@@ -109,7 +110,7 @@ fn concerns(event: &Event, project: &Path, tasks: &mut HashSet<TaskId>) -> bool 
         Event::Asked { approval } => {
             tasks.contains(&approval.task) && !matches!(approval.request, Request::Terminal { .. })
         }
-        Event::Settled { .. } => true,
+        Event::Settled { .. } | Event::Scheduled => true,
         Event::Sleeping { .. }
         | Event::Remembered
         | Event::Console { .. }

@@ -22,6 +22,8 @@ pub fn share(room: usize) -> usize {
 }
 
 pub fn weight(items: &[Item]) -> usize {
+    // A line's end is a token of its own.
+    let size = |text: &str| text.len() + (PER_TOKEN - 1) * memchr::memchr_iter(b'\n', text.as_bytes()).count();
     let weigh = |item: &Item| match &item.entry {
         Entry::Notice { .. } => 0,
         Entry::Thinking { .. } if item.source.as_ref().is_none_or(|source| source.opaque.is_none()) => 0,
@@ -29,12 +31,12 @@ pub fn weight(items: &[Item]) -> usize {
         Entry::Recalled(recalled) => recalled.text.len() + 110,
         Entry::Call(call) => match &call.state {
             CallState::Done(outcome) => {
-                call.arguments.len() + outcome.text.len() + outcome.image.iter().len() * IMAGE + 80
+                call.arguments.len() + size(&outcome.text) + outcome.image.iter().len() * IMAGE + 80
             }
             _ => call.arguments.len() + 80,
         },
         Entry::User { text } | Entry::Note { text } | Entry::Text { text } | Entry::Thinking { text, .. } => {
-            text.len() + 20
+            size(text) + 20
         }
     };
     items.iter().map(weigh).sum()

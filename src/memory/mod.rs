@@ -6,14 +6,10 @@ pub mod context;
 pub mod history;
 pub mod keeping;
 pub mod knowledge;
-mod passages;
+pub mod passages;
 pub mod persona;
 pub mod search;
 pub mod sleep;
 pub mod summarise;
 
-use sha2::{Digest, Sha256};
-
-fn digest(bytes: impl AsRef<[u8]>) -> String {
-    hex::encode(Sha256::digest(bytes))
-}
+use crate::protocol::text::digest;

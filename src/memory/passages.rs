@@ -16,11 +16,12 @@ pub fn text_of(file: &Path, bytes: &[u8]) -> Result<String> {
         return Err(Error::new("it is not in UTF-8 or UTF-16").hint("Save it as UTF-8."));
     }
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    if !has_ending(file, &["html", "htm", "xhtml"]) {
-        return Ok(text);
-    }
+    if has_ending(file, &["html", "htm", "xhtml"]) { markdown(&text) } else { Ok(text) }
+}
+
+pub fn markdown(html: &str) -> Result<String> {
     let unseen = vec!["script", "style", "noscript", "template", "svg", "nav", "img"];
-    Ok(htmd::HtmlToMarkdown::builder().skip_tags(unseen).build().convert(&text)?)
+    Ok(htmd::HtmlToMarkdown::builder().skip_tags(unseen).build().convert(html)?)
 }
 
 /// Each is found by its own words, and by the file's name and the heading that it stands under.

@@ -74,6 +74,13 @@ pub fn command(plan: &Plan, program: &Path, gateway: Option<&Path>) -> Result<Co
         mounts.push((at, if is_writable { Mount::Write(from) } else { Mount::Read(from) }));
     }
     mounts.push((layout.checkout.clone(), Mount::Write(layout.files.clone())));
+    // A mount point cannot be renamed, so with the folders above mounted too, no command can put a link in their place.
+    let packages = super::protected::folders(plan);
+    let above = packages.iter().flat_map(|package| package.ancestors().skip(1)).filter(|folder| *folder != "");
+    for folder in std::collections::BTreeSet::from_iter(above) {
+        mounts.push((layout.checkout.join(folder), Mount::Write(layout.files.join(folder))));
+    }
+    mounts.extend(packages.iter().map(|it| (layout.checkout.join(it), Mount::Read(layout.files.join(it)))));
     // Parents first; of two on one path, the later wins.
     mounts.sort_by_key(|(at, _)| at.iter().count());
 

@@ -4,7 +4,7 @@ use super::{Plan, caches};
 use std::collections::BTreeMap;
 use std::env::var_os;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 const PLAIN: &[&str] = &[
     "LANG",
@@ -74,6 +74,13 @@ pub fn toolchain_folders() -> impl Iterator<Item = PathBuf> {
     FOLDERS.iter().filter_map(|(name, _)| var_os(name)).map(PathBuf::from)
 }
 
+/// For a program outside any sandbox.
+pub fn of_user() -> impl Iterator<Item = (String, OsString)> {
+    let session = ["HOME", "PATH", "SHELL", "TMPDIR", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR"];
+    let names = [PLAIN, PROXIES, MIRRORS, &session].concat().into_iter().chain(FOLDERS.iter().map(|(name, _)| *name));
+    names.filter_map(|name| Some((name.to_owned(), var_os(name)?)))
+}
+
 /// `passed` are the names that the user opened. They win over everything here.
 pub fn of(plan: &Plan, passed: &[String]) -> Vec<(String, OsString)> {
     let layout = &plan.layout;
@@ -101,13 +108,23 @@ pub fn of(plan: &Plan, passed: &[String]) -> Vec<(String, OsString)> {
     let path = var_os("PATH").unwrap_or_default();
     let venv = layout.venv.iter().map(|venv| plan.root().join(venv).join("bin"));
     set("PATH", std::env::join_paths(venv.chain(std::env::split_paths(&path).map(into_workspace))).unwrap_or(path));
-    let (home, cargo_home, tmp) = match plan.is_mounted() {
-        true => (&layout.user_home, plan.cargo_home.clone(), Path::new("/tmp")),
-        false => (&layout.home, layout.home.join(".cargo"), layout.tmp.as_path()),
+    if let Some(venv) = &layout.venv {
+        set("VIRTUAL_ENV", plan.root().join(venv).into());
+        // uv makes environments without pip, and the next pip on PATH would install somewhere else.
+        for pip in ["pip", "pip3"] {
+            let own = format!(r#"[ -z "$VIRTUAL_ENV" ] || [ -x "$VIRTUAL_ENV/bin/{pip}" ]"#);
+            let body =
+                format!(r#"() {{ {own} || set -- --python "$VIRTUAL_ENV/bin/python" "$@"; command {pip} "$@"; }}"#);
+            set(&format!("BASH_FUNC_{pip}%%"), body.into());
+        }
+    }
+    let (home, cargo_home) = match plan.is_mounted() {
+        true => (&layout.user_home, plan.cargo_home.clone()),
+        false => (&layout.home, layout.home.join(".cargo")),
     };
     set("HOME", home.into());
     set("CARGO_HOME", cargo_home.into());
-    set("TMPDIR", tmp.into());
+    set("TMPDIR", plan.scratch().into());
     set("PYTHONUSERBASE", layout.user_home.join(".local").into());
     set("GIT_CEILING_DIRECTORIES", plan.root().parent().unwrap_or(plan.root()).into());
     // Go reads the user's module downloads as a proxy, and unpacks them into a cache of the sandbox's own.

@@ -51,7 +51,7 @@ async fn serve() -> Result<()> {
     tokio::spawn(wire::write_all(outbox, writer));
     reports.send(Report::Ready).ok();
     let mut jobs: HashMap<u64, Running> = HashMap::new();
-    if !plan.hosts_agent() {
+    if !plan.is_host {
         tokio::spawn(servers::serve_inside());
     }
     // It looks only while something runs.

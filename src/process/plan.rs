@@ -84,9 +84,12 @@ pub struct Plan {
     pub(super) ports: Vec<u16>,
     /// Only an external agent's sandbox has these.
     pub(super) loans: Vec<Loan>,
+    /// Its one job talks through the descriptor that the sandbox is started with.
+    pub(super) is_host: bool,
+    pub(super) protect: Vec<String>,
     #[serde(skip)]
     pub(super) environment: Vec<(String, std::ffi::OsString)>,
-    passed: Vec<String>,
+    pub(super) passed: Vec<String>,
 }
 
 /// A host path that goes before every other rule. Where there are mounts, it shows at `at`.
@@ -125,12 +128,25 @@ impl Plan {
             sockets: existing(&openings.sockets),
             ports: openings.ports.clone(),
             loans: Vec::new(),
+            is_host: false,
+            protect: openings.protect.clone(),
             environment: Vec::new(),
             passed: openings.env.clone(),
             layout,
         };
         plan.environment = environment::of(&plan, &plan.passed);
         plan
+    }
+
+    /// Confines nothing. It is for a program of the user's own choice, which still gets no keys and still ends with Muster.
+    pub fn unconfined(folder: &Path, variables: Vec<(String, String)>) -> Self {
+        let [files, checkout, home, tmp, user_home] = [(); 5].map(|()| folder.to_owned());
+        let layout = Layout { files, checkout, home, tmp, git: Vec::new(), venv: None, user_home, private: Vec::new() };
+        let given = variables.into_iter().map(|(name, value)| (name, value.into()));
+        Self {
+            environment: environment::of_user().chain(given).collect(),
+            ..Self::new(Level::None, layout, &Openings::default())
+        }
     }
 
     pub fn with_network(&self) -> Self {
@@ -143,6 +159,7 @@ impl Plan {
     pub fn for_fetching(&self) -> Self {
         let mut plan = self.with_network();
         let root = self.root();
+        plan.environment.retain(|(name, _)| !name.starts_with("BASH_FUNC_"));
         for (_, path) in plan.environment.iter_mut().filter(|(name, _)| name == "PATH") {
             let outside =
                 std::env::split_paths(path).filter(|folder| folder.is_absolute() && !folder.starts_with(root));
@@ -167,6 +184,11 @@ impl Plan {
     /// The workspace, as commands see it.
     pub fn root(&self) -> &Path {
         if self.is_mounted() { &self.layout.checkout } else { &self.layout.files }
+    }
+
+    /// The private temporary folder, as commands see it.
+    pub fn scratch(&self) -> &Path {
+        if self.is_mounted() { Path::new("/tmp") } else { &self.layout.tmp }
     }
 
     pub fn pnpm_store(&self) -> PathBuf {

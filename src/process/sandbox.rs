@@ -38,9 +38,9 @@ impl Sandbox {
         Self::launch(plan, connections.into(), on_servers.map(|report| (forwarder, report))).await
     }
 
-    /// For an external agent, whose job talks through `stream`.
+    /// For an external agent or an MCP server, whose job talks through `stream`.
     pub async fn host(plan: &Plan, stream: OwnedFd) -> Result<Self> {
-        Self::launch(plan, stream, None).await
+        Self::launch(&Plan { is_host: true, ..plan.clone() }, stream, None).await
     }
 
     async fn launch(plan: &Plan, stdout: OwnedFd, mut on_servers: Option<(Forwarder, OnServers)>) -> Result<Self> {

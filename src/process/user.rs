@@ -86,3 +86,21 @@ impl Drop for Running {
         self.0.map(|pid| end(pid, Signal::TERM));
     }
 }
+
+/// Hands a link to the user's browser, which is theirs from then on. Returns false where there is no desktop.
+pub async fn open_link(url: &str) -> Result<bool> {
+    let has_desktop =
+        ["DISPLAY", "WAYLAND_DISPLAY", "WSL_DISTRO_NAME"].into_iter().any(|name| login_variable(name).is_some());
+    let usual = if cfg!(target_os = "macos") { Some("open") } else { has_desktop.then_some("xdg-open") };
+    let chosen = std::env::var("BROWSER").ok().and_then(|line| shlex::split(&line)).filter(|words| !words.is_empty());
+    let Some(words) = chosen.or(usual.map(|program| vec![program.into()])) else { return Ok(false) };
+    let mut command = Command::new(&words[0]);
+    let quiet = std::process::Stdio::null;
+    command.args(&words[1..]).arg(url).stdin(quiet()).stdout(quiet()).stderr(quiet()).process_group(0);
+    let mut child = command.spawn().context(|| format!("cannot run {}", words[0]))?;
+    // A browser that was not running yet does not return.
+    match tokio::time::timeout(std::time::Duration::from_secs(2), child.wait()).await {
+        Ok(Ok(status)) if !status.success() => Err(Error::new(format!("{} ended with {status}", words[0]))),
+        _ => Ok(true),
+    }
+}

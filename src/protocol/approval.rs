@@ -67,6 +67,50 @@ pub enum Permission {
         files: Vec<String>,
     },
     Agent(Petition),
+    /// Something that Muster does for an agent, outside the sandbox. Rules match `subject`, and the user also sees `detail`.
+    Outside {
+        errand: Outside,
+        subject: String,
+        detail: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outside {
+    WebFetch,
+    PrivateAddress,
+    WebSearch,
+    Github,
+    PullRequest,
+    Weather,
+    Notify,
+    OpenLink,
+    Mcp,
+    Schedule,
+}
+
+impl Outside {
+    /// The names of the rules that cover it. "Always" saves the first.
+    pub fn rules(self) -> &'static [&'static str] {
+        match self {
+            Self::WebFetch => &["web_fetch", "network"],
+            Self::PrivateAddress => &["private"],
+            Self::WebSearch => &["web_search", "network"],
+            // The user's token opens private repositories, which the network alone does not.
+            Self::Github => &["github"],
+            Self::PullRequest => &["pull_request"],
+            Self::Weather => &["weather", "network"],
+            Self::Notify => &["notify"],
+            Self::OpenLink => &["open_link"],
+            Self::Mcp => &["mcp"],
+            Self::Schedule => &["schedule"],
+        }
+    }
+
+    pub fn on(self, subject: impl Into<String>, detail: impl Into<String>) -> Permission {
+        Permission::Outside { errand: self, subject: subject.into(), detail: detail.into() }
+    }
 }
 
 impl Permission {
@@ -83,6 +127,19 @@ impl Permission {
             Self::Push(_) => "push".into(),
             Self::Delegate { vendor, .. } => format!("send this project's code to {vendor}"),
             Self::Trust { files, .. } => format!("load the repository's {}", super::text::some_of(files)),
+            Self::Outside { errand, .. } => match errand {
+                Outside::WebFetch => "fetch a web page",
+                Outside::PrivateAddress => "reach a private address",
+                Outside::WebSearch => "search the web",
+                Outside::Github => "read from GitHub",
+                Outside::PullRequest => "open a pull request",
+                Outside::Weather => "look up the weather",
+                Outside::Notify => "send a message",
+                Outside::OpenLink => "open a link in your browser",
+                Outside::Mcp => "call an MCP server",
+                Outside::Schedule => "change your schedules",
+            }
+            .into(),
             Self::Agent(petition) => match petition.deed {
                 Deed::Command => "run a command",
                 Deed::Edit => "change files in its workspace",
@@ -104,7 +161,7 @@ impl Permission {
             Self::Confined { subject: text, .. } | Self::Unconfined(text) | Self::Network(text) | Self::Fetch(text) => {
                 text.clone()
             }
-            Self::Commit(branch) | Self::Push(branch) => branch.clone(),
+            Self::Commit(subject) | Self::Push(subject) | Self::Outside { subject, .. } => subject.clone(),
             Self::Delegate { agent, .. } | Self::Trust { agent, .. } => agent.clone(),
             Self::Agent(petition) => petition.subject.clone(),
             Self::Read(path) | Self::Write(path) => path.display().to_string(),

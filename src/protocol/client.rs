@@ -185,6 +185,7 @@ commands! {
     forget: Forget { memory: MemoryId } -> (usize, usize);
     /// Unless it `is_asked` for, it reads only the conversations that this process has open.
     sleep: Sleep { view: Viewpoint, is_asked: bool } -> Slept;
+    /// Ends sleep and idle work.
     wake: Wake {} -> ();
     /// Loads the embedder and embeds what waits, in the background.
     warm: Warm { folder: PathBuf } -> ();
@@ -206,6 +207,29 @@ commands! {
     introduce: Introduce { persona: String, answers: Vec<String>, consent: Consent } -> ();
     assign: Assign { task: TaskId, persona: Option<String> } -> ();
 
+    /// Runs its tests, and registers it: for `reach`, or as the user says once they have seen its source.
+    accept_tool: AcceptTool { folder: PathBuf, name: String, reach: Option<Reach> } -> String;
+    remove_tool: RemoveTool { folder: PathBuf, name: String } -> ();
+    add_schedule: AddSchedule { folder: PathBuf, assignment: Assignment, timing: Timing } -> Schedule;
+    cancel_schedule: CancelSchedule { schedule: ScheduleId } -> Schedule;
+    /// Returns once some are due: those of the project, or all.
+    await_due: AwaitDue { folder: Option<PathBuf> } -> Vec<ScheduleId>;
+    /// Another process has changed the schedules.
+    reschedule: Reschedule {} -> ();
+    /// Starts its run. Absent if that is not due, or another Muster has taken it.
+    fire: Fire { schedule: ScheduleId } -> Option<Chore>;
+    add_to_backlog: AddToBacklog { folder: PathBuf, text: String } -> Chore;
+    drop_from_backlog: DropFromBacklog { folder: PathBuf, chore: ChoreId } -> ();
+    /// Returns how many chores it took up, once none is left or `wake` has come.
+    idle: Idle { folder: PathBuf } -> usize;
+    /// What the user has not read of, and what waits for review. With `is_read`, it counts as read from now on.
+    digest: Digest { folder: PathBuf, is_read: bool } -> Vec<Tidings>;
+
+    further_tools: FurtherTools { folder: PathBuf } -> Vec<FurtherTool>;
+    /// As an agent would get it, or a self-made tool's source. An MCP server is started for this.
+    describe_tool: DescribeTool { folder: PathBuf, name: String } -> String;
+    schedules: Schedules { folder: Option<PathBuf> } -> Vec<Schedule>;
+    backlog: Backlog { folder: PathBuf } -> Vec<Chore>;
     /// Without a query, the latest.
     memories: Memories { view: Viewpoint, query: String, limit: usize } -> Found<Memory>;
     /// It first, then those that it has superseded.
@@ -258,6 +282,8 @@ pub struct Overview {
     pub appearance: Appearance,
     /// In seconds. Zero means never.
     pub sleep_after: u32,
+    pub idle_after: u32,
+    pub skills: Vec<SlashCommand>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -309,6 +335,8 @@ pub enum Event {
     },
     /// Memories or summaries have changed.
     Remembered,
+    /// The schedules have changed.
+    Scheduled,
     Pulling {
         pull: super::Pull,
     },

@@ -21,6 +21,8 @@ pub enum ErrorKind {
     Agent,
     /// The conversation is too long for the model.
     Overflow,
+    /// The next call could cost more than is left.
+    Ceiling,
     Checks,
     Credentials,
     /// Another Muster owns it, and the command must go there.

@@ -58,6 +58,8 @@ pub enum Progress {
     Replied(Option<ContextUse>),
     Pace(super::Pace),
     Plan(Vec<Todo>),
+    /// The agent called a tool of this name, with these arguments, and there is none like it.
+    Lacked(String, String),
     /// A running call printed something; this is the end of its output.
     Output(ItemId, String),
 }

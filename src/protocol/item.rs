@@ -101,6 +101,18 @@ pub struct Call {
 }
 
 impl Call {
+    /// For a card: a call through `use` shows as one of the tool behind it.
+    pub fn caption(&self) -> (String, String) {
+        let door: Value =
+            if self.name == "use" { serde_json::from_str(&self.arguments).unwrap_or_default() } else { Value::Null };
+        match (door["name"].as_str(), door["arguments"].as_object()) {
+            (Some(name), Some(arguments)) => {
+                (super::text::headline(name, 60), arguments.values().find_map(Value::as_str).unwrap_or_default().into())
+            }
+            _ => (self.name.clone(), self.subject()),
+        }
+    }
+
     /// The argument that says most about the call, for a one-line card.
     pub fn subject(&self) -> String {
         let arguments: Value = serde_json::from_str(&self.arguments).unwrap_or_default();

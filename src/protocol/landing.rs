@@ -82,6 +82,8 @@ pub struct Delivery {
     /// A new branch, which leaves the checkout as it is. Absent means the current one.
     pub branch: Option<String>,
     pub push: bool,
+    /// It needs a new branch, and a push.
+    pub pull_request: bool,
 }
 
 /// A delivery as the user confirms it.

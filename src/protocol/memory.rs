@@ -184,13 +184,34 @@ pub struct Asking {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(tag = "name", content = "arguments", rename_all = "snake_case")]
 pub enum Consultation {
-    HistorySearch { query: String },
-    HistoryExpand { id: String, offset: Option<usize> },
-    MemorySearch { query: String },
+    HistorySearch {
+        query: String,
+    },
+    HistoryExpand {
+        id: String,
+        offset: Option<usize>,
+    },
+    MemorySearch {
+        query: String,
+    },
     Remember(Claim),
-    KnowledgeSearch { query: String, folder: Option<String> },
-    KnowledgeRead { address: String, line: Option<usize> },
+    KnowledgeSearch {
+        query: String,
+        folder: Option<String>,
+    },
+    KnowledgeRead {
+        address: String,
+        line: Option<usize>,
+    },
     CreatePersona(super::Character),
+    Schedule {
+        prompt: String,
+        #[serde(flatten)]
+        timing: super::Timing,
+    },
+    Schedules {
+        cancel: Option<super::ScheduleId>,
+    },
 }
 
 /// What a model wants remembered.

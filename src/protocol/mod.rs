@@ -1,12 +1,14 @@
 //! The data that every floor shares, and the two handles that carry it. Nothing here does I/O.
 
 mod approval;
+mod away;
 mod card;
 mod change;
 mod client;
 mod error;
 mod evidence;
 mod external;
+mod further;
 mod handle;
 mod item;
 mod knowledge;
@@ -23,12 +25,14 @@ pub mod text;
 mod verdict;
 
 pub use approval::*;
+pub use away::*;
 pub use card::*;
 pub use change::*;
 pub use client::*;
 pub use error::*;
 pub use evidence::*;
 pub use external::*;
+pub use further::*;
 pub use handle::*;
 pub use item::*;
 pub use knowledge::*;
@@ -67,6 +71,8 @@ ids! {
     MemoryId,
     SummaryId,
     DocumentId,
+    ScheduleId,
+    ChoreId,
     /// Grows with time, so it also orders a transcript.
     ItemId,
     /// Its upper half is the process that asks, so that an answer finds its way there.

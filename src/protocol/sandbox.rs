@@ -34,6 +34,8 @@ pub struct Openings {
     pub write: Vec<PathBuf>,
     pub env: Vec<String>,
     pub gpu: bool,
+    /// Packages that no command may install over or remove.
+    pub protect: Vec<String>,
 }
 
 /// Something that a command wanted and the sandbox withheld.

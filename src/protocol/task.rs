@@ -67,6 +67,10 @@ pub struct Task {
     pub notes: Vec<String>,
     /// What the agent was last told of its persona.
     pub persona_told: Option<String>,
+    /// Set from the start of such work until its end, or the user's next message.
+    pub unasked: Option<super::Unasked>,
+    /// The issue of its options, as `OWNER/REPO#N`, once the agent has been given it.
+    pub issue: Option<String>,
     /// Every permission that this task or a sub-agent was refused.
     pub denials: Vec<String>,
     /// The user put it away, so the workstation does not bring it up by itself.
@@ -145,6 +149,8 @@ pub struct Options {
     pub plans: bool,
     /// The persona that owns the task.
     pub persona: Option<String>,
+    /// The GitHub issue that it starts from, as the user named it.
+    pub issue: Option<String>,
     /// The only tools on offer.
     pub tools: Option<Vec<String>>,
     /// For the task and its sub-agents together.
@@ -280,4 +286,9 @@ pub enum TodoStatus {
     InProgress,
     #[serde(alias = "completed")]
     Done,
+}
+
+/// For a task that starts from an issue, where the user says no more.
+pub fn issue_prompt(issue: &str) -> String {
+    format!("Resolve the GitHub issue {issue}.")
 }

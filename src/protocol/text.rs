@@ -66,6 +66,17 @@ pub fn fenced(text: &str) -> String {
     format!("{fence}\n{}\n{fence}", text.trim_end())
 }
 
+/// One page of a long text, and how to get the next.
+pub fn page(text: &str, offset: usize, size: usize) -> String {
+    let (start, end) = (text.floor_char_boundary(offset), text.floor_char_boundary(offset.saturating_add(size)));
+    let more = (end < text.len()).then(|| format!("\n[{} more bytes: call again with offset {end}]", text.len() - end));
+    format!("{}{}", &text[start..end], more.unwrap_or_default())
+}
+
+pub fn digest(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(<sha2::Sha256 as sha2::Digest>::digest(bytes))
+}
+
 /// As Muster's word to an agent. Nothing that it quotes can end that.
 pub fn from_muster(text: &str) -> String {
     format!("<muster>\n{}\n</muster>", text.replace("</muster", "<\\/muster"))

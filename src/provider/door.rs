@@ -7,7 +7,7 @@ use super::{
 };
 use crate::config::{self, Api};
 use crate::protocol::{Entry, Error, Item, ItemId, Money, Preamble, Result, Source, TaskId, ToolSpec, Usage, now_ms};
-use crate::store::{CallOutcome, Store, Ticket};
+use crate::store::{CallOutcome, Purse, Store, Ticket};
 use futures_util::StreamExt;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,8 +21,7 @@ const LEAST_OUTPUT: u64 = 256;
 #[derive(Clone, Copy)]
 pub struct Account {
     pub task: TaskId,
-    /// The ceiling covers this task and all below it.
-    pub root: TaskId,
+    pub purse: Purse,
     pub ceiling: Option<Money>,
 }
 
@@ -149,14 +148,14 @@ impl Door {
 
     /// Puts the call on record, and lowers its output limit to what the ceiling leaves.
     fn reserve(&self, size: Size) -> Result<(Ticket, Option<u64>)> {
-        let Account { task, root, ceiling } = self.account;
+        let Account { task, purse, ceiling } = self.account;
         let mut limit =
             self.model.facts.max_output.or((self.model.api == Api::Anthropic).then_some(anthropic::MAX_OUTPUT));
         let worst = |output| {
             let usage = Usage { input: size.at_most, cache_write: size.at_most, output, ..Usage::default() };
             self.model.cost(&usage).unwrap_or_default()
         };
-        let ticket = self.store.open_call((root, task), &self.model.name, |committed| {
+        let ticket = self.store.open_call((purse, task), &self.model.name, |committed| {
             if let Some(ceiling) = ceiling {
                 let per_token = (worst(1000).0 - worst(0).0).max(1);
                 let affordable =
@@ -165,7 +164,12 @@ impl Door {
                     let error = format!(
                         "the next call could pass the ceiling of {ceiling}, with {committed} spent or reserved"
                     );
-                    return Err(Error::agent(error).hint("Resume with a higher --max-usd."));
+                    let hint = if purse == Purse::Idle {
+                        "Idle work goes on once idle.usd_per_day allows."
+                    } else {
+                        "Resume with a higher --max-usd."
+                    };
+                    return Err(Error::new(error).kind(crate::protocol::ErrorKind::Ceiling).hint(hint));
                 }
                 // Sub-agents call side by side, so one call does not take all that is left.
                 limit = Some(limit.unwrap_or(anthropic::MAX_OUTPUT).min((affordable / 4).max(affordable.min(4096))));

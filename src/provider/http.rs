@@ -49,20 +49,24 @@ pub async fn refusal(mut response: reqwest::Response) -> Fault {
 /// All tasks share their connections.
 pub fn client(url: &reqwest::Url) -> Result<reqwest::Client> {
     static CLIENTS: [OnceLock<Result<reqwest::Client>>; 4] = [const { OnceLock::new() }; 4];
-    let (is_plain, is_local) =
-        (url.scheme() != "https", matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")));
-    let build = || {
-        // A redirect would carry the key to wherever it points.
-        let mut builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-        builder = builder
-            .connect_timeout(Duration::from_secs(15))
-            .read_timeout(SILENCE)
-            .user_agent(concat!("muster/", env!("CARGO_PKG_VERSION")));
-        if is_plain {
-            // Loading the system's certificates takes longer than a local reply.
-            builder = builder.tls_certs_only([]);
-        }
-        if is_local { builder.no_proxy() } else { builder }.build().context(|| "cannot set up HTTP")
-    };
-    CLIENTS[usize::from(is_plain) * 2 + usize::from(is_local)].get_or_init(build).clone()
+    let build = || builder(url).build().context(|| "cannot set up HTTP");
+    CLIENTS[usize::from(url.scheme() == "https") * 2 + usize::from(is_local(url))].get_or_init(build).clone()
+}
+
+pub fn builder(url: &reqwest::Url) -> reqwest::ClientBuilder {
+    // A redirect would carry the key to wherever it points.
+    let mut builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+    builder = builder
+        .connect_timeout(Duration::from_secs(15))
+        .read_timeout(SILENCE)
+        .user_agent(concat!("muster/", env!("CARGO_PKG_VERSION")));
+    if url.scheme() != "https" {
+        // Loading the system's certificates takes longer than a local reply.
+        builder = builder.tls_certs_only([]);
+    }
+    if is_local(url) { builder.no_proxy() } else { builder }
+}
+
+fn is_local(url: &reqwest::Url) -> bool {
+    matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))
 }

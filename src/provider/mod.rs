@@ -6,7 +6,7 @@ mod door;
 mod draft;
 mod fault;
 mod gemini;
-mod http;
+pub mod http;
 mod listing;
 pub mod local;
 mod messages;
@@ -21,13 +21,13 @@ mod window;
 
 pub use door::{Account, Door};
 pub use draft::{Stop, Update};
+pub use fault::Fault;
 pub use listing::{answers, list};
 pub use model::{Model, names, table};
 pub use starts::{downloads, starts};
 
 use crate::protocol::Preamble;
 use draft::Draft;
-use fault::Fault;
 use messages::Message;
 use serde_json::Value;
 

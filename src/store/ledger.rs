@@ -17,24 +17,44 @@ pub enum CallOutcome {
     Broken,
 }
 
+/// The calls that one ceiling covers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purse {
+    /// Those of this task and all below it.
+    Family(TaskId),
+    /// Those of idle work, in any project, in the last 24 hours.
+    Idle,
+}
+
 impl Store {
-    /// Records a call of `task`. `reserve` learns what the family of `root` has spent or reserved, and
+    /// Records a call of `task`. `reserve` learns what the purse has spent or reserved, and
     /// says what to hold for this one; no other call can come between the two.
     pub fn open_call(
         &self,
-        (root, task): (TaskId, TaskId),
+        (purse, task): (Purse, TaskId),
         model: &str,
         reserve: impl FnOnce(Money) -> Result<Money>,
     ) -> Result<Ticket> {
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let (filter, bound) = match purse {
+            Purse::Family(root) => ("task IN family", root.0),
+            Purse::Idle => ("is_idle AND started_ms > ?1", now_ms() - 86_400_000),
+        };
         let sum = format!(
             "{FAMILY} SELECT coalesce(sum(iif(outcome = 'answered', coalesce(cost, reserved), reserved)), 0) \
-             FROM calls WHERE task IN family AND outcome != 'refused'"
+             FROM calls WHERE {filter} AND outcome != 'refused'"
         );
-        let committed = transaction.prepare_cached(&sum)?.query_row([root.0], |row| row.get(0))?;
-        let insert = "INSERT INTO calls (task, model, started_ms, outcome, reserved) VALUES (?, ?, ?, 'sent', ?)";
-        transaction.prepare_cached(insert)?.execute(params![task.0, model, now_ms(), reserve(Money(committed))?.0])?;
+        let committed = transaction.prepare_cached(&sum)?.query_row([bound], |row| row.get(0))?;
+        let insert =
+            "INSERT INTO calls (task, model, started_ms, outcome, reserved, is_idle) VALUES (?, ?, ?, 'sent', ?, ?)";
+        transaction.prepare_cached(insert)?.execute(params![
+            task.0,
+            model,
+            now_ms(),
+            reserve(Money(committed))?.0,
+            purse == Purse::Idle
+        ])?;
         let ticket = Ticket(transaction.last_insert_rowid());
         transaction.commit()?;
         Ok(ticket)
@@ -65,7 +85,7 @@ impl Store {
 
     /// What an external agent reports of the calls that it made itself.
     pub fn add_reported(&self, task: TaskId, model: &str, usage: Usage) -> Result<()> {
-        let ticket = self.open_call((task, task), model, |_| Ok(Money(0)))?;
+        let ticket = self.open_call((Purse::Family(task), task), model, |_| Ok(Money(0)))?;
         self.settle_call(ticket, CallOutcome::Answered, Some(usage))
     }
 

@@ -1,5 +1,6 @@
 //! The SQLite store. Everything is written as it happens, and several processes may share it.
 
+mod away;
 mod checks;
 mod desks;
 mod documents;
@@ -20,7 +21,7 @@ mod turns;
 pub use documents::{Documents, Piece};
 pub use history::{Landed, Posting};
 pub use index::Index;
-pub use ledger::{CallOutcome, Ticket};
+pub use ledger::{CallOutcome, Purse, Ticket};
 pub use memories::Memories;
 
 use crate::protocol::{Context, Error, Result};
@@ -32,8 +33,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 /// Step N takes the schema from version N to N + 1.
-const MIGRATIONS: [&str; 4] =
-    [include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql"), include_str!("4.sql")];
+const MIGRATIONS: [&str; 5] =
+    [include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql"), include_str!("4.sql"), include_str!("5.sql")];
 
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(15);
 
@@ -64,10 +65,8 @@ impl Store {
 
     /// What `work` deletes is overwritten, and leaves the log too unless another process is reading it.
     fn shredding<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        self.connection().pragma_update(None, "secure_delete", true)?;
         let value = self.atomically(work);
-        self.connection()
-            .execute_batch("PRAGMA secure_delete = OFF; PRAGMA busy_timeout = 200; PRAGMA wal_checkpoint(TRUNCATE)")?;
+        self.connection().execute_batch("PRAGMA busy_timeout = 200; PRAGMA wal_checkpoint(TRUNCATE)")?;
         self.connection().busy_timeout(PATIENCE)?;
         value
     }
@@ -123,6 +122,8 @@ fn connect(file: &Path, migrations: &[&str]) -> Result<Connection> {
     // A checkpoint at every exit would cost a short run more than all its other writes.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA cache_size = -512")?;
+    // A row leaves copies wherever it has been moved from, so forgetting cannot switch this on late.
+    connection.pragma_update(None, "secure_delete", true)?;
     let version =
         |connection: &Connection| connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0));
     if version(&connection)? as usize == migrations.len() {

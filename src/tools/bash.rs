@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use std::time::Duration;
 
-const TIMEOUT: Duration = Duration::from_secs(300);
+pub const TIMEOUT: Duration = Duration::from_secs(300);
 const KEPT_OUTPUT: usize = 30_000;
 
 pub struct Bash;
@@ -47,6 +47,7 @@ impl Tool for Bash {
     fn run<'a>(&self, arguments: Value, context: &'a Context) -> BoxFuture<'a, Result<Outcome>> {
         Box::pin(async move {
             let Arguments { command, timeout, background, network } = parse(arguments)?;
+            super::guards::check_packages(&command, &context.kit.settings.sandbox.protect)?;
             let invalid = || Error::new("timeout must be a positive number of seconds, up to a day");
             let limit = |seconds: f64| {
                 (seconds > 0.0 && seconds <= 86_400.0).then(|| Duration::from_secs_f64(seconds)).ok_or_else(invalid)

@@ -1,7 +1,7 @@
 //! `edit`: replaces text in a file.
 
 use super::replace::{Reach, replace};
-use super::{Context, Tool, files, parse};
+use super::{Context, Tool, files, guards, parse};
 use crate::protocol::{Context as _, Outcome, Result, text};
 use crate::workspace::blocking;
 use futures_util::future::BoxFuture;
@@ -43,14 +43,18 @@ impl Tool for Edit {
             let Arguments { path, old_string, new_string, replace_all } = parse(arguments)?;
             let place = files::reach_to_write(context, &path).await?;
             let (source, reach) = (place.clone(), if replace_all == Some(true) { Reach::All } else { Reach::Once });
-            let edit = blocking(move || replace(&files::load(&source)?, &old_string, &new_string, reach));
-            let edited = edit.await.context(|| format!("cannot edit {path}"))?;
+            let edit = blocking(move || {
+                let before = files::load(&source)?;
+                let edited = replace(&before, &old_string, &new_string, reach)?;
+                Ok((guards::syntax_errors(&source.path.to_string_lossy(), &before, &edited.content), edited))
+            });
+            let (errors, edited) = edit.await.context(|| format!("cannot edit {path}"))?;
             files::save(context, place, edited.content).await?;
             let summary = match edited.count {
                 1 => format!("line {}", edited.line),
                 count => text::count(count, "place"),
             };
-            Ok(Outcome::ok(&summary, format!("Edited {path} ({summary}).")))
+            Ok(guards::with_errors(Outcome::ok(&summary, format!("Edited {path} ({summary}).")), &errors))
         })
     }
 }

@@ -24,6 +24,10 @@ pub async fn reach_to_write(context: &Context, path: &str) -> Result<Place> {
     if place.is_in_git_directory() {
         return Err(Error::new(format!("{path} is inside a git directory")).hint("Use git commands for that."));
     }
+    let protected = crate::process::protected::folders(&*workspace.plan().await?);
+    if place.zone == Zone::Workspace && protected.iter().any(|folder| place.path.starts_with(folder)) {
+        return Err(Error::new(format!("{path} belongs to a protected package")));
+    }
     if place.zone == Zone::Outside && !workspace.plan().await?.can_write(&place.on_host()) {
         task.approve(Permission::Write(place.on_host())).await?;
     }

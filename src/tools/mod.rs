@@ -1,13 +1,13 @@
 //! The tools of Muster's own agent, and the policy that decides what they may do unasked.
 
 pub mod bash;
-pub mod consulting;
 mod delegate;
-pub mod door;
 mod edit;
 mod files;
+pub mod further;
 mod glob;
 mod grep;
+mod guards;
 pub mod instructions;
 mod job;
 mod policy;
@@ -39,7 +39,7 @@ static TOOLS: [&dyn Tool; 11] = [
     &job::Job,
     &talk::Todo,
     &talk::Ask,
-    &door::Use,
+    &further::Use,
 ];
 
 trait Tool: Sync {
@@ -82,6 +82,7 @@ impl Bench {
 /// One call's view of the bench.
 pub struct Context {
     pub bench: Arc<Bench>,
+    pub kit: Arc<further::Kit>,
     /// The call's card in the transcript.
     pub item: ItemId,
 }

@@ -1,13 +1,16 @@
 //! The permission policy: what is allowed, what is denied, and what the user is asked about.
 
 use super::shell_syntax;
-use crate::protocol::{Deed, Error, Permission, Result, text};
+use crate::protocol::{Deed, Error, Outside, Permission, Result, text};
 use globset::{GlobBuilder, GlobMatcher, escape};
 
 /// For these, "always" covers the subcommand with any arguments. For others it covers one exact command.
 const WITH_SUBCOMMANDS: &[&str] = &["cargo", "npm", "pnpm", "yarn", "bun", "go", "pip", "uv", "git", "make"];
 
-/// `NAME` or `NAME(GLOB)`, where the name is a tool's, `network`, `fetch`, `commit`, `push` or `trust`.
+/// The names of rules, beside those of the tools.
+const KINDS: [&str; 8] = ["network", "fetch", "push", "pull_request", "trust", "private", "mcp", "tool"];
+
+/// `NAME` or `NAME(GLOB)`.
 #[derive(Clone, Debug)]
 pub struct Rule {
     source: String,
@@ -23,12 +26,10 @@ impl std::str::FromStr for Rule {
             .strip_suffix(')')
             .and_then(|rest| rest.split_once('('))
             .map_or((source, None), |(name, glob)| (name, Some(glob)));
-        let names = || super::names().chain(["network", "fetch", "commit", "push", "trust"]);
+        let names = || super::names().chain(super::further::names()).chain(KINDS);
         if !names().any(|known| known == name) {
             let meant = text::nearest(name, names()).map_or(String::new(), |name| format!(" (did you mean `{name}`?)"));
-            return Err(format!(
-                "`{source}` is not network, fetch, commit, push, trust, a tool's name or TOOL(GLOB){meant}"
-            ));
+            return Err(format!("`{source}` is not {}, a tool's name or NAME(GLOB){meant}", KINDS.join(", ")));
         }
         let glob = glob
             .map(|glob| GlobBuilder::new(glob).backslash_escape(false).build())
@@ -66,8 +67,17 @@ pub struct Policy {
 pub fn only_looks(permission: &Permission) -> bool {
     match permission {
         Permission::Confined { tool, subject } if tool == "bash" => shell_syntax::only_looks(subject),
-        Permission::Confined { tool, subject } if tool == "use" => super::door::only_looks(subject),
-        Permission::Confined { tool, .. } => !["write", "edit"].contains(&tool.as_str()),
+        Permission::Confined { tool, .. } => {
+            super::further::only_looks(tool).unwrap_or(!["write", "edit", "tool"].contains(&tool.as_str()))
+        }
+        // A tool's name follows a slash, and nothing says what that tool does.
+        Permission::Outside { errand: Outside::Mcp, subject, .. } => !subject.contains('/'),
+        Permission::Outside { errand, .. } => {
+            matches!(
+                errand,
+                Outside::WebFetch | Outside::PrivateAddress | Outside::WebSearch | Outside::Github | Outside::Weather
+            )
+        }
         other => matches!(other, Permission::Read(_) | Permission::Unconfined(_) | Permission::Delegate { .. }),
     }
 }
@@ -100,6 +110,7 @@ impl Policy {
             Permission::Push(_) => (&["push"], false),
             Permission::Delegate { .. } => (&["delegate"], false),
             Permission::Trust { .. } => (&["trust"], false),
+            Permission::Outside { errand, .. } => (errand.rules(), false),
             Permission::Agent(petition) => match petition.deed {
                 Deed::Command => (&["bash"], true),
                 Deed::Edit => (&["edit", "write"], false),
@@ -135,7 +146,13 @@ impl Policy {
             parts.plain.iter().filter(|part| !is_free && !allow.iter().any(|rule| rule.covers(part))).collect();
         open.dedup();
         let always = |part: &&String| match part.split(' ').collect::<Vec<_>>()[..] {
-            _ if matches!(permission, Permission::Fetch(_)) => "fetch".into(),
+            _ if matches!(
+                permission,
+                Permission::Fetch(_) | Permission::Outside { errand: Outside::Weather | Outside::Schedule, .. }
+            ) =>
+            {
+                names[0].into()
+            }
             [program, action, ..]
                 if is_command && WITH_SUBCOMMANDS.contains(&program) && action.chars().all(char::is_alphabetic) =>
             {

@@ -1,6 +1,6 @@
 //! `write`: a whole file.
 
-use super::{Context, Tool, files, parse};
+use super::{Context, Tool, files, guards, parse};
 use crate::protocol::{Outcome, Result, text};
 use crate::workspace::blocking;
 use futures_util::future::BoxFuture;
@@ -44,8 +44,11 @@ impl Tool for Write {
                 content = content.replace('\n', "\r\n");
             }
             let length = text::count(content.lines().count(), "line");
+            let name = place.path.to_string_lossy().into_owned();
+            let (errors, content) =
+                blocking(move || Ok((guards::syntax_errors(&name, &old, content.as_bytes()), content))).await?;
             files::save(context, place, content.into_bytes()).await?;
-            Ok(Outcome::ok(&length, format!("Wrote {length} to {path}.")))
+            Ok(guards::with_errors(Outcome::ok(&length, format!("Wrote {length} to {path}.")), &errors))
         })
     }
 }

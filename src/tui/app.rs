@@ -80,6 +80,7 @@ pub struct App {
     pub verify: VerifyView,
     pub memory: Option<super::panes::MemoryView>,
     pub sleep: super::sleep::Sleep,
+    pub away: super::away::Away,
     pub card: Option<CardView>,
     /// No key has been pressed since a landing was asked for, so its outcome may open a dialog.
     pub has_been_still: bool,
@@ -144,6 +145,7 @@ impl App {
             verify: VerifyView::default(),
             memory: None,
             sleep: Default::default(),
+            away: Default::default(),
             card: None,
             has_been_still: false,
             awaits_proposal: None,
@@ -165,6 +167,7 @@ impl App {
         };
         app.sit_down();
         app.load_overview();
+        app.greet();
         app.request(app.client.tasks(Some(app.folder.clone()), None, RECENT), |app, tasks| {
             let needs_user =
                 |task: &&Task| task.has_pending_change() || task.state == State::Interrupted || !task.queued.is_empty();
@@ -260,7 +263,11 @@ impl App {
             Event::Reviewed { task } if self.selected == Some(task) => self.diff.forget_review(),
             Event::Rewound { task } => drop(self.transcripts.insert(task, Transcript::stored())),
             Event::Attached { screen } if screen != self.screen_id => self.parting = Some(Parting::Displaced),
-            Event::Reviewed { .. } | Event::Console { .. } | Event::TerminalFree | Event::Attached { .. } => {}
+            Event::Scheduled
+            | Event::Reviewed { .. }
+            | Event::Console { .. }
+            | Event::TerminalFree
+            | Event::Attached { .. } => {}
             Event::Pulling { pull } => self.download.iter_mut().for_each(|download| download.pull = pull.clone()),
             Event::Sleeping { stage } => self.sleep.stage = stage,
             Event::Remembered => self.load_memory(),

@@ -157,9 +157,14 @@ impl App {
                 let choice = |(number, choice): (usize, &String)| {
                     hang(span(&format!("{number}  "), theme.accent), &[span(choice, Style::new())], width)
                 };
-                wrap(&[span(text, Style::new().bold())], width)
+                // What follows the first paragraph may be long, and must not push the choices out of sight.
+                let (question, more) =
+                    text.split_once("\n\n").map_or((&**text, None), |(question, more)| (question, Some(more)));
+                let more = more.into_iter().flat_map(|more| wrap(&[span(&format!("\n{more}"), Style::new())], width));
+                wrap(&[span(question, Style::new().bold())], width)
                     .into_iter()
                     .chain((1..).zip(choices).flat_map(choice))
+                    .chain(more)
                     .collect()
             }
             Some(Request::Permission { permission: Permission::Agent(petition), .. }) => {
@@ -197,7 +202,12 @@ impl App {
                         .then(|| format!("\"Always\" saves {} for this project.", always.join(", "))),
                 };
                 let saved = saved.into_iter().flat_map(|saved: String| wrap(&[span(&saved, theme.muted)], width));
-                wrap(&[span(&permission.subject(), theme.code)], width).into_iter().chain(saved).collect()
+                let detail = if let Permission::Outside { detail, .. } = permission {
+                    wrap(&[span(detail, Style::new())], width)
+                } else {
+                    Vec::new()
+                };
+                wrap(&[span(&permission.subject(), theme.code)], width).into_iter().chain(detail).chain(saved).collect()
             }
         }
     }

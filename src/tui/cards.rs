@@ -148,12 +148,9 @@ impl Cards<'_> {
                 (span(mark, ink), outcome.summary.clone(), body)
             }
         };
-        let subject = call.subject();
-        let left = vec![
-            mark,
-            span(&format!(" {} ", call.name), theme.accent),
-            span(&text::headline(&subject, 300), Style::new()),
-        ];
+        let (name, subject) = call.caption();
+        let left =
+            vec![mark, span(&format!(" {name} "), theme.accent), span(&text::headline(&subject, 300), Style::new())];
         let is_cut = subject.trim().contains('\n') || Line::from(left.clone()).width() + summary.len() >= self.width;
         let whole = if self.unfolded.details && is_cut { self.body(&subject, Style::new()) } else { Vec::new() };
         [spread(left, vec![span(&summary, muted)], self.width)].into_iter().chain(whole).chain(body).collect()

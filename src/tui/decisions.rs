@@ -100,7 +100,7 @@ impl App {
             choices.push(choice("commit and push", move |app| {
                 app.deliver(id, push, Delivery { push: true, ..Delivery::default() })
             }));
-            choices.push(choice("new branch", move |app| app.ask_for_branch(id, branch)));
+            choices.push(choice("new branch", move |app| app.ask_for_branch(id, branch, Delivery::default())));
             choices.extend(
                 (gate != Gate::SkipChecks && has_checks)
                     .then(|| landing("skip the checks", Gate::SkipChecks, selection)),
@@ -170,7 +170,7 @@ impl App {
             return self.inform("No task is selected.");
         };
         let go_on = move |app: &mut Self, matter| match delivery.branch.as_deref() {
-            Some("") => app.ask_for_branch(id, matter),
+            Some("") => app.ask_for_branch(id, matter, delivery),
             _ => app.deliver(id, matter, delivery),
         };
         if is_pending {
@@ -180,7 +180,7 @@ impl App {
         }
     }
 
-    fn ask_for_branch(&mut self, id: TaskId, matter: Option<Matter>) {
+    fn ask_for_branch(&mut self, id: TaskId, matter: Option<Matter>, delivery: Delivery) {
         let Some(task) = self.tasks.get(&id) else { return };
         let words = task.title.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).take(4);
         let draft = task
@@ -188,7 +188,7 @@ impl App {
             .as_ref()
             .map_or_else(|| Vec::from_iter(words).join("-").to_lowercase(), |branched| branched.name.clone());
         self.ask_for("Name of the new branch".into(), &draft, "go on", move |app, name| {
-            app.deliver(id, matter, Delivery { branch: Some(name.trim().into()), ..Delivery::default() })
+            app.deliver(id, matter, Delivery { branch: Some(name.trim().into()), ..delivery })
         });
     }
 

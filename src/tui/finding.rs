@@ -24,14 +24,14 @@ impl App {
                 && !matches!(row.action, Action::Redraw | Action::Suspend)
                 && self.keymap.label(self.scope(), row.action).is_some()
         };
-        let theirs = self.task().into_iter().flat_map(|task| task.agents_commands.iter().map(move |it| (task, it)));
-        let theirs = theirs.map(|(task, command)| {
+        let theirs = self
+            .task()
+            .into_iter()
+            .flat_map(|task| task.agents_commands.iter().map(|it| (task.options.agent.as_deref(), it)));
+        let theirs = theirs.chain(self.skills().iter().map(|it| (Some("skill"), it))).map(|(owner, command)| {
             let is_taken = actions::commands().any(|row| row.name == command.name);
             let name = format!("{}{}", if is_taken { "//" } else { "/" }, command.name);
-            Pick::new(name.clone(), &command.about, task.options.agent.clone().unwrap_or_default(), move |app| {
-                app.compose();
-                app.composer.restore(&format!("{name} "));
-            })
+            Pick::new(name.clone(), &command.about, owner.unwrap_or_default(), move |app| app.begin_command(&name))
         });
         let rows = actions::commands().map(row).chain(theirs).chain(ACTIONS.iter().filter(is_here).map(row)).collect();
         self.pick_from("Commands", rows);

@@ -227,8 +227,16 @@ impl App {
             Action::Undo => self.on_task(Self::confirm_undo),
             Action::Try => self.confirm_try(),
             Action::Commit => self.commit(Delivery { message, ..Delivery::default() }),
-            Action::Push => self.commit(Delivery { message, push: true, branch: None }),
+            Action::Push => self.commit(Delivery { message, push: true, ..Delivery::default() }),
             Action::Branch => self.commit(Delivery { branch: Some(argument.into()), ..Delivery::default() }),
+            Action::PullRequest => {
+                self.commit(Delivery { message: None, branch: Some(argument.into()), push: true, pull_request: true })
+            }
+            Action::Issue => self.start_from_issue(argument),
+            Action::Tools => self.pick_tool(),
+            Action::Schedules => self.pick_schedule(),
+            Action::Backlog => self.backlog(argument),
+            Action::Digest => self.open_digest(),
             Action::Feedback => self.on_task(Self::confirm_feedback),
             Action::Mend => self.on_task(Self::confirm_mend),
             Action::SecondOpinion => self.on_task(|app, id| app.command(app.client.ask_reviewer(id, message))),

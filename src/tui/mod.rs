@@ -5,6 +5,7 @@ mod app;
 mod approval;
 mod arranging;
 mod attention;
+mod away;
 mod background;
 mod card;
 mod cards;
@@ -17,6 +18,7 @@ mod decisions;
 mod desk;
 mod errands;
 mod finding;
+mod further;
 mod highlight;
 mod input;
 mod keymap;
@@ -105,7 +107,7 @@ pub async fn run(client: Client, look: Look, opening: Opening) -> Result<(Partin
         if let Some(parting) = app.parting {
             break parting;
         }
-        let sleeps_at = app.sleeps_at();
+        let (sleeps_at, idles_at) = (app.sleeps_at(), app.idles_at());
         let next_frame = drawn + if is_dirty { FRAME } else { TICK };
         tokio::select! {
             biased;
@@ -126,6 +128,7 @@ pub async fn run(client: Client, look: Look, opening: Opening) -> Result<(Partin
             }
             _ = tokio::time::sleep_until(next_frame), if is_dirty || app.is_animated() => {}
             _ = tokio::time::sleep_until(sleeps_at.unwrap_or(drawn)), if sleeps_at.is_some() => app.fall_asleep(false),
+            _ = tokio::time::sleep_until(idles_at.unwrap_or(drawn)), if idles_at.is_some() => app.begin_idle_work(),
             Some(then) = app.replies.next() => {
                 then(&mut app);
                 is_dirty = true;

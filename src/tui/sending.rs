@@ -27,7 +27,7 @@ impl App {
                 return self.perform(row.action, argument.trim());
             }
             // An external agent that has not begun has yet to list its commands.
-            let theirs = Vec::from_iter(self.task().iter().flat_map(|task| &task.agents_commands).map(|it| &*it.name));
+            let theirs = Vec::from_iter(self.their_commands());
             if argument.is_empty() && !theirs.contains(&name) && !(theirs.is_empty() && self.has_external_agent()) {
                 let meant =
                     text::nearest(name, actions::commands().map(|row| row.name).chain(theirs)).unwrap_or("commands");
@@ -37,8 +37,7 @@ impl App {
         if !draft.trim().is_empty() {
             let text = self.composer.take();
             // Two slashes reach an agent's command that has the name of one of Muster's.
-            let is_doubled = text.starts_with("//")
-                && self.task().is_some_and(|task| task.agents_commands.iter().any(|it| it.name == word[2..]));
+            let is_doubled = text.starts_with("//") && self.their_commands().any(|name| *name == word[2..]);
             self.send(text[usize::from(is_doubled)..].into());
         } else if self
             .task()
@@ -46,6 +45,11 @@ impl App {
         {
             self.perform(Action::Resume, "");
         }
+    }
+
+    /// The agent's slash commands: an external one's own, or the skills.
+    fn their_commands(&self) -> impl Iterator<Item = &str> {
+        self.task().into_iter().flat_map(|task| &task.agents_commands).chain(self.skills()).map(|it| &*it.name)
     }
 
     pub fn send(&mut self, text: String) {

@@ -46,6 +46,7 @@ impl App {
 
     /// For each key, paste and click.
     pub fn stay_awake(&mut self) {
+        self.yield_to_user();
         self.sleep.tired_since = self.sleep.tired_since.map(|_| Instant::now());
         if std::mem::take(&mut self.sleep.is_begun) {
             self.command(self.client.wake());

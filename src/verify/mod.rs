@@ -11,6 +11,7 @@ pub mod repair;
 mod results;
 mod stand;
 mod steps;
+pub mod syntax;
 
 pub use claim::claim;
 pub use detect::{Source, detect};

@@ -13,6 +13,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use tokio::process::Command;
 
+impl Project {
+    /// Each remote's name and address. `upstream` comes first, since a fork's issues and pull requests are there.
+    pub async fn remotes(&self) -> Vec<(String, String)> {
+        let mut command = Command::new("git");
+        command.args(["config", "--get-regexp", r"^remote\..*\.url$"]).current_dir(&self.root).env_remove("GIT_DIR");
+        let listed = as_user(command, b"", Terminal::Withheld).await.map(line).unwrap_or_default();
+        let remote = |line: &str| {
+            line.strip_prefix("remote.")?.split_once(".url ").map(|(name, url)| (name.to_owned(), url.into()))
+        };
+        let mut all = Vec::from_iter(listed.lines().filter_map(remote));
+        all.sort_by_key(|(name, _)| (name != "upstream", name != "origin"));
+        all
+    }
+}
+
 /// The repository as it stood at one moment.
 pub struct Git {
     project: Arc<Project>,

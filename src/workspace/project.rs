@@ -75,6 +75,11 @@ impl Project {
     }
 
     pub fn objects(&self) -> Result<Objects> {
+        // A restored checkpoint has its snapshots, but not the repository's objects that they borrow.
+        if let Some(repository) = self.repository.as_ref().filter(|_| !self.history().exists() && self.store().exists())
+        {
+            Paths::create(&self.history()).and(repository.link_objects(&self.history()))?;
+        }
         Objects::open(&self.store())
     }
 

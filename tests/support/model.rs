@@ -178,16 +178,19 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) -> Result<()> {
         let is_for = |mark: &str| {
             request.opens_with(mark)
                 || mark.strip_prefix("model ") == request.body["model"].as_str().or(Some(""))
-                || request.head.starts_with(&format!("GET {mark} "))
+                || request
+                    .head
+                    .strip_prefix(&format!("GET {mark}"))
+                    .is_some_and(|rest| rest.starts_with([' ', '?', '&']))
         };
         let script = state.scripts.iter_mut().find(|(mark, _)| is_for(mark));
         script.and_then(|(_, replies)| replies.pop_front()).unwrap_or_else(|| vec![text("Done.")])
     };
     if let [Step::Status(status, headers, body)] = &reply[..] {
-        let kind = "content-type: application/json\r\nconnection: close";
+        let kind = if headers.contains("content-type") { "" } else { "content-type: application/json\r\n" };
         return write!(
             stream,
-            "HTTP/1.1 {status} X\r\n{kind}\r\n{headers}content-length: {}\r\n\r\n{body}",
+            "HTTP/1.1 {status} X\r\n{kind}connection: close\r\n{headers}content-length: {}\r\n\r\n{body}",
             body.len()
         );
     }

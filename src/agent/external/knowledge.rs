@@ -4,7 +4,8 @@
 //! which admits whoever knows its secret and answers nothing but these tools.
 
 use crate::protocol::{Error, Permission, Result, TaskHandle};
-use crate::tools::consulting::{Consulting, KNOWLEDGE_READ, KNOWLEDGE_SEARCH};
+use crate::tools::further::BuiltIn;
+use crate::tools::further::consulting::{KNOWLEDGE_READ, KNOWLEDGE_SEARCH};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult, PaginatedRequestParams,
 };
@@ -23,7 +24,7 @@ pub const ARGUMENT: &str = "--knowledge-relay";
 pub const VARIABLE: &str = "MUSTER_KNOWLEDGE";
 pub const NAME: &str = "muster";
 
-static TOOLS: [&Consulting; 2] = [&KNOWLEDGE_SEARCH, &KNOWLEDGE_READ];
+static TOOLS: [&BuiltIn; 2] = [&KNOWLEDGE_SEARCH, &KNOWLEDGE_READ];
 
 /// How an agent starts the relay.
 #[derive(Clone)]
@@ -89,7 +90,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tool = |tool: &&Consulting| {
+        let tool = |tool: &&BuiltIn| {
             let spec = tool.spec();
             Tool::new(spec.name, spec.description, spec.schema.as_object().cloned().unwrap_or_default())
                 .annotate(ToolAnnotations::new().read_only(true).open_world(false))
@@ -108,7 +109,8 @@ impl ServerHandler for Server {
             .ok_or(ErrorData::invalid_params("there is no such tool", None))?;
         let call = async {
             self.0.approve(Permission::Confined { tool: "use".into(), subject: request.name.to_string() }).await?;
-            tool.call(request.arguments.clone().unwrap_or_default().into(), &self.0).await
+            self.0.approve(Permission::Confined { tool: request.name.to_string(), subject: String::new() }).await?;
+            tool.consult(request.arguments.clone().unwrap_or_default().into(), &self.0).await
         };
         Ok(match call.await {
             Ok(outcome) => CallToolResult::success(vec![ContentBlock::text(outcome.text)]),

@@ -51,15 +51,20 @@ fn walk(top: &Path, folder: &Path, scratch: &Path, contents: &mut Contents) -> R
             ["projects", _, "snapshots.git", .., file] if file.starts_with("tmp") || file.starts_with(".tmp") => {
                 "it is being written"
             }
-            ["personas" | "themes" | "keymaps", ..]
+            [.., file] if file.ends_with(".accepted") => "a tool is accepted again",
+            ["personas" | "themes" | "keymaps" | "tools" | "memos" | "skills", ..]
+            | ["projects", _, "tools", ..]
             | ["projects"]
             | ["projects", _]
             | ["projects", _, "snapshots.git", ..] => {
+                let is_plain = ["memos", "skills"].contains(&parts[0]) && !path.is_symlink() && !name.contains("/.");
                 // Dotfile managers make links of these, but one could also lead to a key.
                 if path.is_dir() && (parts.len() == 1 || !path.is_symlink()) {
                     walk(top, &path, scratch, contents)?;
                     continue;
-                } else if path.is_file() && (parts[0] == "projects" || name.to_lowercase().ends_with(".toml")) {
+                } else if path.is_file()
+                    && (parts[0] == "projects" || name.to_lowercase().ends_with(".toml") || is_plain)
+                {
                     contents.0.insert(name, path);
                     continue;
                 }
@@ -72,7 +77,7 @@ fn walk(top: &Path, folder: &Path, scratch: &Path, contents: &mut Contents) -> R
             ["processes" | "locks"] => "it belongs to running processes",
             [.., file] if file.ends_with(".lock") => "it belongs to running processes",
             ["projects", _, "history"] => "the repository's own objects, which are linked again from it",
-            ["projects", _, "trusted.toml"] => "trust is given again",
+            ["projects", _, "trusted.toml" | "trusted.sha256"] => "trust is given again",
             ["projects", _, "outputs"] => "ignored files that tasks made",
             ["projects", _, _] => "workspaces and caches, which are made again from the snapshots",
             _ => "it is not one of the files that a checkpoint holds",
@@ -86,12 +91,16 @@ fn walk(top: &Path, folder: &Path, scratch: &Path, contents: &mut Contents) -> R
 fn without_credentials(file: &Path, name: &str, omitted: &mut BTreeMap<String, String>) -> Option<String> {
     let text = std::fs::read_to_string(file).ok()?;
     let mut table: toml::Table = text.parse().ok()?;
-    for kind in ["providers", "agents"] {
+    if table.get_mut("services").and_then(|it| it.as_table_mut()?.remove("github_token_command")).is_some() {
+        omitted.insert(format!("{name}: services.github_token_command"), "it may hold a credential".into());
+    }
+    for kind in ["providers", "agents", "mcp", "channels"] {
         for (owner, settings) in table.get_mut(kind).and_then(toml::Value::as_table_mut).into_iter().flatten() {
             let Some(settings) = settings.as_table_mut() else { continue };
             settings.retain(|key, value| {
                 let may_hold_one = match key {
-                    "api_key_command" | "key_store" => true,
+                    "api_key_command" | "key_store" | "url" | "headers" => true,
+                    "env" => kind == "mcp",
                     "base_url" => value.to_string().contains(['@', '?']),
                     "command" => pattern!(r"(?i)key|token|secret|passw").is_match(&value.to_string()),
                     _ => false,

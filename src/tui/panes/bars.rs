@@ -23,9 +23,9 @@ impl App {
         ];
         left.extend(branch.map(|branch| span(&format!(" · {branch}"), theme.muted)));
         left.extend(options.persona.iter().map(|persona| span(&format!("  {persona}"), theme.accent)));
-        left.extend(
-            self.sleep.stage.map(|stage| span(&format!("  sleeping: {stage:?}").to_lowercase(), theme.accent.bold())),
-        );
+        let activity = self.activity();
+        let is_own = ["waiting", "working"].contains(&&*activity);
+        left.push(span(&format!("  {activity}"), if is_own { theme.muted.into() } else { theme.accent.bold() }));
         left.extend(options.in_place.then(|| span("  in place", theme.warning)));
         left.extend(options.plans.then(|| span("  plan mode", theme.warning.bold())));
         let on_trial = self.tasks.values().filter(|task| task.trial.is_some());
