@@ -30,7 +30,7 @@ fn await_digest(world: &World, part: &str) -> Value {
 #[test]
 fn a_missed_run_happens_once_among_several_musters_and_lands_nothing() {
     let mut world = World::new(&[("a", "old\n")]);
-    world.configure("checks.test = 'grep new a'");
+    world.configure("checks.test = 'grep -r new --include=a .'");
     world.set_variable("TZ", "Asia/Seoul");
     for (flags, why) in [
         (&["--every", "5s"][..], "a minute or more"),

@@ -86,6 +86,7 @@ fn the_introduction_resumes_applies_what_is_confirmed_and_never_repeats_or_block
     terminal.loses("3/4");
     terminal.say("not yet");
     assert_lacks(world.model.await_request(ANY_TURN, 2).body, "Kim");
+    eventually(|| terminal.text().matches("Done.").count() == 2, || terminal.text());
     terminal.rests();
     terminal.press("my draft");
     terminal.quit();

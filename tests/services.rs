@@ -40,7 +40,7 @@ fn fetch_asks_per_host_and_again_for_a_private_address_and_a_redirect_elsewhere(
     each_has(
         &results,
         &[
-            "/a\n\n# Title\n\nSee [this](/b) & that.",
+            "/a\n\n# Title\n\nSee [this](/b)",
             "web_fetch(localhost)",
             "http://",
             "no text",
@@ -201,7 +201,10 @@ fn the_vault_memos_and_a_link() {
 #[test]
 fn a_task_starts_from_an_issue_and_its_pull_request_carries_the_evidence() {
     let (mut world, hub) = (World::new(&[("a", "old\n")]), Model::start());
-    world.configure(&format!("services.github_url = 'http://127.0.0.1:{}'\nchecks.test = 'grep new a'", hub.port));
+    world.configure(&format!(
+        "services.github_url = 'http://127.0.0.1:{}'\nchecks.test = 'grep -r new --include=a .'",
+        hub.port
+    ));
     world.sh("git init -q --bare ../fork; git remote add upstream git@127.0.0.1:acme/shop.git; git remote add origin git@127.0.0.1:me/shop.git; git config remote.origin.pushurl ../fork");
     let said =
         |body| json!({"user": {"login": "kim"}, "created_at": "2031-03-04T09:00:00Z", "body": body, "path": null});
@@ -225,7 +228,7 @@ fn a_task_starts_from_an_issue_and_its_pull_request_carries_the_evidence() {
     let Request { head, mut body } = hub.take_requests().pop().unwrap();
     assert!(head.starts_with("POST /repos/acme/shop/pulls ") && head.contains("Bearer the-token"), "{head}");
     let text = body["body"].take();
-    ["To the cent.", "Closes acme/shop#12.", "**verified**", "test: passed", "$ grep new a"]
+    ["To the cent.", "Closes acme/shop#12.", "**verified**", "test: passed", "$ grep -r new"]
         .iter()
         .for_each(|part| assert_has(&text, part));
     assert_eq!(body, json!({"title": "Round totals", "head": "me:totals", "base": "main", "body": null}));

@@ -63,7 +63,7 @@ impl Own {
             let (stop, mut reply) = match self.ask(task, &preamble, &history).await {
                 Err(error) if error.kind == ErrorKind::Overflow => {
                     let shorter = task.context(Asking { was_refused: true, ..asking.clone() }).await?;
-                    if shorter.starts_with(&history) { Err(error) } else { self.ask(task, &preamble, &shorter).await }
+                    if shorter == history { Err(error) } else { self.ask(task, &preamble, &shorter).await }
                 }
                 other => other,
             }?;
@@ -123,6 +123,10 @@ impl Own {
         task.report(Progress::Replied(
             usage.map(|(usage, window)| ContextUse { used: usage.input + usage.output, window }),
         ));
+        // It will be asked for again.
+        if reply.as_ref().is_err_and(|error| error.kind == ErrorKind::Overflow) {
+            items.iter().flatten().for_each(|item| task.remove(item.id));
+        }
         let reply = reply?;
         if let Some(warning) = reply.warning {
             task.emit(Entry::notice(Tone::Warning, warning), None).await?;

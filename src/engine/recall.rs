@@ -147,8 +147,8 @@ impl Live {
     }
 
     async fn remember(&self, claim: Claim) -> Result<Memory> {
-        let items = self.engine.store.items(self.id, None, 2000)?.items;
-        let sources = Vec::from_iter(items.iter().filter_map(|item| Source::of(self.id, item)));
+        let (items, task) = (self.engine.store.items(self.id, None, 2000)?.items, self.task());
+        let sources = Vec::from_iter(items.iter().filter_map(|item| Source::of(&task, item)));
         let memory = self.with_keeper(move |keeper| keeper.claim(&claim, &sources)).await?;
         self.engine.announce_memories(&self.task().root);
         Ok(memory)

@@ -100,6 +100,8 @@ impl Live {
             ..Task::default()
         };
         let copy = self.engine.create(copy, None)?;
-        self.engine.store.copy_conversation(self.id, copy.id, turn.map(|turn| turn.item)).map(|()| copy)
+        self.engine.store.copy_conversation(self.id, copy.id, turn.map(|turn| turn.item))?;
+        let latest = self.engine.store.latest_item()?;
+        copy.update(|task| task.copied_to = latest).map(|()| copy)
     }
 }

@@ -3,7 +3,7 @@
 use super::search::{Bar, Query};
 use crate::protocol::{
     Claim, Entry, Error, ErrorKind, Found, Item, ItemId, Memory, MemoryId, MemoryKind, Quote, REVIEWED, Reach, Realm,
-    Result, TaskId, now_ms,
+    Result, Task, TaskId, now_ms,
 };
 use crate::store::Memories;
 use std::path::PathBuf;
@@ -25,13 +25,15 @@ pub struct Keeper {
 pub struct Source {
     place: (TaskId, ItemId),
     whole: String,
+    /// A fork has it under a later number, though it was not said again.
+    is_copy: bool,
     /// The part that the user wrote themselves.
     users: Vec<String>,
 }
 
 impl Source {
     /// For an item of a root task. Below that, even the messages are an agent's.
-    pub fn of(task: TaskId, item: &Item) -> Option<Self> {
+    pub fn of(task: &Task, item: &Item) -> Option<Self> {
         let whole = item.entry.whole_text();
         let users = match &item.entry {
             Entry::User { text } if text.len() <= LONGEST_MESSAGE && !text.starts_with(REVIEWED) => {
@@ -42,7 +44,7 @@ impl Source {
             Entry::Call(call) if call.name != "use" => Vec::new(),
             _ => return None,
         };
-        Some(Self { place: (task, item.id), whole, users })
+        Some(Self { place: (task.id, item.id), is_copy: item.id <= task.copied_to, whole, users })
     }
 
     pub fn is_users(&self) -> bool {
@@ -115,7 +117,10 @@ impl Keeper {
             .ok_or_else(missing)?;
         let after = quote.place.unwrap_or_default().1;
         // Said again since, it is a new source.
-        let is_latest = sources.iter().rfind(|source| source.is_users()).is_some_and(|source| source.place.1 == after);
+        let is_latest = sources
+            .iter()
+            .rfind(|source| source.is_users())
+            .is_some_and(|source| source.place.1 == after && !source.is_copy);
         if self.memories.forgotten_after(&quote.source)?.is_some_and(|forgotten| after <= forgotten || !is_latest) {
             return Err(Error::new("the user had what came from that source forgotten"));
         }

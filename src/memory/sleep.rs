@@ -59,7 +59,7 @@ impl Keeper {
                     break;
                 }
                 if let Some(source) =
-                    Source::of(task.id, item).filter(|source| source.is_users() || answer == Some(item.id))
+                    Source::of(task, item).filter(|source| source.is_users() || answer == Some(item.id))
                 {
                     transcript += if source.is_users() { "" } else { "The checks passed after this:\n" };
                     transcript.extend(history::written(item, intake / 4));

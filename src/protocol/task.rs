@@ -67,6 +67,8 @@ pub struct Task {
     pub notes: Vec<String>,
     /// What the agent was last told of its persona.
     pub persona_told: Option<String>,
+    /// In a fork: its items up to this one are copies.
+    pub copied_to: super::ItemId,
     /// Set from the start of such work until its end, or the user's next message.
     pub unasked: Option<super::Unasked>,
     /// The issue of its options, as `OWNER/REPO#N`, once the agent has been given it.
