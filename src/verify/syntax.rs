@@ -29,6 +29,9 @@ pub fn new_errors(path: &str, before: &str, after: &str) -> Option<Vec<String>> 
     let quoted =
         |source: &'_ str, line: usize| source.lines().nth(line.saturating_sub(1)).unwrap_or_default().trim().to_owned();
     let old = Vec::from_iter(old.iter().take(100).map(|(line, _)| quoted(before, *line)));
+    // What is missing at the end is found past the last line.
+    let last = after.trim_end().lines().count();
+    errors.iter_mut().for_each(|(line, _)| *line = last.min(*line));
     errors.dedup_by_key(|(line, _)| *line);
     let told = errors
         .iter()
