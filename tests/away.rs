@@ -77,10 +77,15 @@ fn a_run_that_a_crash_cut_short_is_not_repeated_and_a_restore_restarts_no_schedu
     await_digest(&world, "interrupted");
     stop(serve);
     assert_eq!(world.model.requests("Slow").len(), 1);
+    world.sh("muster idle add 'Fell to a crash'");
+    world.database().execute("UPDATE chores SET state = '\"taken\"' WHERE task IS NULL", []).unwrap();
+    assert_has(world.sh("muster digest"), "did not start");
+    world.database().execute("UPDATE chores SET state = '\"waiting\"' WHERE task NOT NULL", []).unwrap();
     let id = world.json(&["checkpoint", "create", "x"])["id"].as_str().unwrap().to_owned();
     world.muster(&["checkpoint", "restore", &id, "../copy"]).exits(0);
     world.set_variable("MUSTER_HOME", world.outside.join("copy").display().to_string());
     assert_has(world.sh("muster schedule list"), "stopped by a restore");
+    assert_eq!(world.json(&["idle", "list"]), json!([]));
 }
 
 #[test]
@@ -90,8 +95,10 @@ fn an_agent_schedules_with_approval_and_the_workstation_runs_it() {
     assert_has(&world.results(vec![add("1s")], &[])[0], "--allow schedule");
     world.model.script("go", [vec![add("3s"), add("3d"), uses("schedules", json!({"cancel": 2}))]]);
     let mut terminal = world.open(&["go"]);
+    world.model.script("Schedule 1", [vec![add("3d")]]);
     terminal.answer("Look at the logs", "a");
-    world.model.await_request("Schedule 1: Look at the logs", 1);
+    terminal.answer("cancel 2", "a");
+    assert_has(&world.model.await_request("Schedule 1: Look at the logs", 2).results()[0], "cannot add a schedule");
     terminal.sees("3 Look at the logs");
     assert_has(&world.model.await_request("go", 4).results()[2], "Cancelled: 2");
     // No model's prompt counts as the user's word.
@@ -126,6 +133,22 @@ fn a_persona_speaks_first_with_a_briefing_and_yields_to_a_key() {
     terminal.sees("Good morning");
     terminal.press("w");
     ["Stopped.", "› w"].iter().for_each(|part| terminal.sees(part));
+    stop(serve);
+}
+
+#[test]
+fn a_persona_keeps_its_limits_in_another_project_and_leaves_its_schedules_rules_behind() {
+    let mut world = World::new(&[("plans/week.md", "Dentist on Friday")]);
+    world.sh("muster knowledge add plans; muster persona say daily hello --tools use,read");
+    world.sh("muster schedule add 'Brief me' --persona daily --every 1d --allow open_link --brief knowledge:plans");
+    world.project = world.stage();
+    world.sh("muster persona say daily again");
+    world.model.script("hello", [vec![uses("open_link", json!({"url": "https://example.com"})), bash("true")]]);
+    is_due_since(&world, 1);
+    let serve = world.spawn(&["serve"]);
+    assert_has(world.model.await_request("hello", 3).last_said(), "Dentist on Friday");
+    let results = world.model.await_request("hello", 4).results();
+    assert!(results[0].contains("was denied") && results[1].contains("no tool `bash`"), "{results:?}");
     stop(serve);
 }
 

@@ -9,7 +9,9 @@ fn create(world: &World, arguments: &[&str]) -> String {
 #[test]
 fn one_that_is_made_in_mid_turn_restores_whole_without_credentials_and_starts_nothing() {
     let (mut world, gate) = (World::new(&[("a", "old\n"), ("notes.md", "Marmalade")]), Gate::default());
-    world.configure("# sk-in-a-comment\nproviders.far = { api = 'anthropic', base_url = 'https://u:sk-in-a-url@x', api_key_command = 'echo sk-in-a-command' }");
+    world.configure("# sk-in-a-comment\nproviders.far = { api = 'anthropic', base_url = 'https://u:sk-in-a-url@x', api_key_command = 'echo sk-in-a-command' }
+        mcp.db.command = ['server', 'postgresql://me:sk-in-a-word@db/x']\nservices.searxng_url = 'https://me:sk-in-a-service@x'");
+    world.sh("mkdir -p $MUSTER_HOME/skills/go; install /bin/true $MUSTER_HOME/skills/go/run");
     ["keys/far.key", "agents/homes/9/auth.json", "stray"]
         .iter()
         .for_each(|file| world.put_home(&format!("muster/{file}"), "sk-in-a-file"));
@@ -30,8 +32,10 @@ fn one_that_is_made_in_mid_turn_restores_whole_without_credentials_and_starts_no
     let copy = world.outside.join("new home").display().to_string();
     world.muster(&["checkpoint", "restore", &made[..12], &copy]).exits(0);
     assert_eq!(
-        world.sh(&format!("grep -rl sk-in-a '{copy}' $MUSTER_HOME/checkpoints || true; stat -c %a '{copy}'")),
-        "700\n"
+        world.sh(&format!(
+            "grep -rl sk-in-a '{copy}' $MUSTER_HOME/checkpoints || true; stat -c %a '{copy}'{{,/skills/go/run}}"
+        )),
+        "700\n700\n"
     );
     assert_has(world.muster(&["checkpoint", "restore", &made[..12], &copy]).exits(1).stderr, "is there already");
     world.set_variable("MUSTER_HOME", &copy);

@@ -76,6 +76,9 @@ fn each_file_is_reported_only_changes_are_read_and_addresses_survive_moves() {
     add(&world, &["docs"]);
     assert_eq!(search(&world, &["parcels refunds", "--in", "archive"]), ["doc:3 archive/2026/web/page.HTML:1"]);
     assert_eq!(search(&world, &["never"]), ["doc:1 policies/guide.md:5"]);
+    world.put("docs/web/page.HTML", b"\0");
+    assert_has(add(&world, &["docs"]).concat(), "failed it is no text");
+    assert_eq!(search(&world, &["parcels"]), [""; 0]);
     world.muster(&["knowledge", "rm", "policies"]).exits(0);
     assert_eq!(
         (search(&world, &["refund"]).len(), world.has("docs/guide.md"), world.model.take_requests().len()),

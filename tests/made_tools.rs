@@ -74,9 +74,15 @@ fn with_nobody_there_it_waits_and_changed_source_needs_accepting_again() {
     // A draft does not displace the tool that is in force.
     world.results(vec![make(|it| it["source"] = json!(format!("{COUNT}# again")))], &[]);
     assert_eq!(counts(&world), "5\n");
-    world
-        .sh("muster tool rm count_words; sed -i 's/^import json/import os, json/' $MUSTER_HOME/tools/count_words.toml");
+    world.sh("sed -i 's/^import json/import os, json/' $MUSTER_HOME/tools/count_words.toml");
     assert_has(counts(&world), "not accepted");
+    world.model.script("refused", [vec![count("poem")]]);
+    let mut terminal = world.open(&["refused"]);
+    terminal.answer("import os, json", "3");
+    terminal.rests();
+    drop(terminal);
+    world.kill_all();
+    assert_has(world.sh("muster tool show count_words; muster tool rm count_words"), "# again");
     let mut terminal = world.open(&[]);
     terminal.say("/tools");
     terminal.sees("not in use · self-made");
@@ -86,6 +92,16 @@ fn with_nobody_there_it_waits_and_changed_source_needs_accepting_again() {
     assert_eq!(counts(&world), "5\n");
     world.sh("sed -i 's/^print(len/print(1 + len/' $MUSTER_HOME/tools/count_words.toml");
     assert_has(world.muster(&["tool", "accept", "count_words"]).exits(1).stderr, "test 1 of 2 failed");
+}
+
+#[test]
+fn its_tests_run_only_where_a_command_would() {
+    let world = World::new(&[]);
+    assert_has(&world.results(vec![make(|_| {})], &["--tools", "use"])[0], "may not run commands");
+    for rule in ["bash", "bash(python3 *)", "tool(count_*)"] {
+        world.configure(&format!("permissions.deny = ['{rule}']"));
+        assert_has(&world.results(vec![make(|_| {})], &[])[0], &format!("the rule {rule} forbids"));
+    }
 }
 
 #[test]

@@ -95,12 +95,12 @@ fn a_server_starts_at_first_use_is_shared_and_costs_one_error_if_it_dies_or_hang
         log.display()
     );
     std::fs::write(&script, source).unwrap();
-    world.configure(&format!("permissions.allow = ['mcp']\nmcp.s = {{ command = ['bash', '{}'], timeout = 5 }}\nmcp.gone.command = ['no-such-program']", script.display()));
+    world.configure(&format!("permissions = {{ allow = ['mcp'], deny = ['mcp(off*)'] }}\nmcp.s = {{ command = ['bash', '{0}'], timeout = 5 }}\nmcp.off.command = ['bash', '{0}']\nmcp.gone.command = ['no-such-program']", script.display()));
     let (starts, ask) = (
         || std::fs::read_to_string(&log).unwrap_or_default().lines().count(),
         |tool| uses(&format!("s/{tool}"), json!({})),
     );
-    world.results(vec![bash("true")], &[]);
+    assert_has(&world.results(vec![describe("off")], &[])[0], "the rule mcp(off*) forbids");
     assert_eq!(starts(), 0);
 
     world.model.script("sub", [vec![ask("ping")]]);

@@ -148,10 +148,6 @@ fn sleep_extracts_merges_settles_and_keeps_ten_principles_and_forgetting_takes_a
         ]
     );
     assert!(all.contains(&"project said Ask before pushing".into()) && !all.concat().contains("guess"));
-    assert_has(
-        world.muster(&["memory", "add", "One more", "--kind", "principle"]).exits(1).stderr,
-        "10 principles already",
-    );
     world.model.take_requests();
     assert_eq!(
         (world.muster(&["memory", "sleep"]).exits(0).stdout.as_str(), world.model.take_requests().len()),
@@ -178,6 +174,42 @@ fn sleep_extracts_merges_settles_and_keeps_ten_principles_and_forgetting_takes_a
         ),
         "said",
     );
+}
+
+#[test]
+fn the_users_principles_displace_those_that_sleep_drew() {
+    let world = World::new(&[]);
+    world.json(&["memory", "add", "The port is 8080"]);
+    let principles = Vec::from_iter((0..10).map(|number| json!({"text": format!("Drawn {number}"), "from": [1]})));
+    world.model.script(SETTLING, [vec![text(&json!({"principles": principles}).to_string())]]);
+    assert_eq!(world.json(&["memory", "sleep"])["principles"], 10);
+    let add = |number: usize| world.muster(&["memory", "add", &format!("Mine {number}"), "--kind", "principle"]);
+    (0..3).for_each(|number| _ = add(number).exits(0));
+    let said = heard(&world, "Hello");
+    assert_eq!([said.matches("Mine").count(), said.matches("Drawn").count()], [3, 7]);
+    (3..10).for_each(|number| _ = add(number).exits(0));
+    assert_has(add(10).exits(1).stderr, "10 principles already");
+}
+
+#[test]
+fn what_was_corrected_or_forgotten_comes_back_neither_by_sleep_nor_by_the_call_that_made_it() {
+    let world = World::new(&[("notes.md", "Invoices leave on Mondays")]);
+    world.sh("muster knowledge add notes.md");
+    let calls = vec![
+        remember(json!({"quote": "The port is 80."})),
+        remember(json!({"quote": "so tired", "inference": "They have insomnia"})),
+        uses("knowledge_search", json!({"query": "invoices"})),
+        remember(json!({"quote": "leave on Mondays"})),
+    ];
+    assert_has(told(&world, "The port is 80. I am so tired.", calls), "Memory 3: provisional");
+    world.sh("muster memory correct 1 'The port is 8080.'");
+    world.model.script(SETTLING, [vec![text("{}")]]);
+    world.model.script(EXTRACTING, [vec![text(r#"{"memories": [{"quote": "The port is 80."}]}"#)]]);
+    assert_eq!(world.json(&["memory", "sleep"])["refused"], 1);
+    assert_eq!(world.json(&["memory", "forget", "2"]), json!({"memories": 1, "copies": 1}));
+    world.muster(&["task", "resume", "1", "Well?"]).exits(0);
+    assert_lacks(world.model.last(ANY_TURN).body, "insomnia");
+    assert_eq!(world.sh("cat $MUSTER_HOME/*.db* | grep -aic insomnia || true"), "0\n");
 }
 
 #[test]

@@ -75,9 +75,10 @@ impl Live {
         let is_offered = |name: &String| {
             options.tools.as_ref().is_none_or(|chosen| chosen.contains(name)) && (may_delegate || name != "delegate")
         };
-        let tools = tools::names().map(String::from).filter(is_offered).collect();
+        let tools = Vec::from_iter(tools::names().map(String::from).filter(is_offered));
         let mut kit = self.engine.kit(&self.workspace().project.root, rules);
         kit.is_sub_agents = self.parent.is_some();
+        kit.runs_commands = tools.iter().any(|tool| tool == "bash");
         Ok(Box::new(Own { door, tools, rank: self.rank(), kit: kit.into() }))
     }
 

@@ -4,8 +4,8 @@ use super::{Engine, Live, locked};
 use crate::agent::Kind;
 use crate::memory::{knowledge::Library, persona};
 use crate::protocol::{
-    ChoreState, Command, Error, ErrorKind, Event, Options, Overview, Reply, Result, SlashCommand, Task, TaskId, now_ms,
-    text,
+    ChoreState, Command, Error, ErrorKind, Event, Options, Overview, Reply, Result, SlashCommand, Task, TaskId,
+    Tidings, now_ms, text,
 };
 use crate::workspace::{Location, Objects};
 use crate::{process, provider, tools};
@@ -212,8 +212,10 @@ impl Engine {
             Command::Idle { folder } => Reply::Idle(self.idle(&folder).await?),
             Command::Digest { folder, is_read } => {
                 let all = self.digest(&folder)?;
-                for tidings in all.iter().filter(|_| is_read) {
-                    self.store.move_chore(tidings.chore.id, ChoreState::Done, ChoreState::Seen)?;
+                for Tidings { chore, .. } in all.iter().filter(|_| is_read) {
+                    // One that was taken and has no task fell to a crash.
+                    let over = if chore.task.is_none() { chore.state } else { ChoreState::Done };
+                    self.store.move_chore(chore.id, over, ChoreState::Seen)?;
                 }
                 Reply::Digest(all)
             }

@@ -48,8 +48,11 @@ impl Engine {
                 && task.is_some()
                 && made::has_draft(&self.setup.paths, &root, &chore.key);
             let mut tidings = Tidings { chore, task, answer: None, has_draft };
-            let is_news = tidings.chore.state == ChoreState::Done
-                || (tidings.chore.state != ChoreState::Seen && tidings.task.is_some());
+            let is_news = match tidings.chore.state {
+                ChoreState::Taken | ChoreState::Done => true,
+                ChoreState::Waiting => tidings.task.is_some(),
+                ChoreState::Seen => false,
+            };
             if !is_news && !tidings.awaits_review() {
                 return Ok(None);
             }

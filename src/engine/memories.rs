@@ -76,8 +76,7 @@ impl Engine {
             return self.with_keeper(view, move |keeper| keeper.find(&query, PLAUSIBLE, limit)).await;
         }
         let list = move |keeper: Keeper| {
-            let all =
-                [keeper.memories.pinned(&keeper.realms())?, keeper.memories.latest(&keeper.realms(), limit)?].concat();
+            let all = [keeper.pinned()?, keeper.memories.latest(&keeper.realms(), limit)?].concat();
             Ok(Found { all, used_meaning: false, caveat: None })
         };
         self.with_keeper(view, list).await

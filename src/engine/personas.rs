@@ -54,13 +54,9 @@ impl Engine {
                     None => None,
                 };
                 let Task { options, queued, attached, persona_told, .. } = before.clone().unwrap_or_default();
-                let options = Options {
-                    persona: Some(id.clone()),
-                    agent: options.agent,
-                    model: options.model,
-                    effort: options.effort,
-                    ..Options::default()
-                };
+                let Options { agent, model, effort, plans, tools, ceiling, .. } = options;
+                let persona = Some(id.clone());
+                let options = Options { persona, agent, model, effort, plans, tools, ceiling, ..Options::default() };
                 let notes = Vec::from_iter(
                     before
                         .as_ref()

@@ -63,7 +63,7 @@ impl Live {
         };
         let held = self.engine.store.recalled(self.id)?;
         self.with_keeper(move |keeper| {
-            let mut due = keeper.memories.pinned(&keeper.realms())?;
+            let mut due = keeper.pinned()?;
             // What the agent holds may have been corrected since.
             due.extend(held.iter().filter_map(|id| {
                 let versions = std::iter::successors(Some(*id), |id| {

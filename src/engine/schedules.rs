@@ -137,8 +137,7 @@ impl Engine {
         chore: &mut Chore,
     ) -> Result<()> {
         let Assignment { prompt, options, allow, .. } = schedule.assignment.clone();
-        let (allowed, unasked) =
-            (rules(&allow)?, if conversation.is_some() { Unasked::Briefing } else { Unasked::Schedule });
+        let unasked = if conversation.is_some() { Unasked::Briefing } else { Unasked::Schedule };
         let live = match conversation {
             Some(live) => live,
             None => {
@@ -155,11 +154,13 @@ impl Engine {
         // As a note, since a model may have written it, and it must not be remembered as the user's word.
         let now = jiff::Timestamp::now().to_zoned_datetime(schedule.timing.time_zone()?).strftime("%A %F %H:%M %Z");
         let lead = if unasked == Unasked::Briefing { "Speak first, to the user" } else { "The user may be away" };
-        let note = format!(
-            "Schedule {}: {prompt}\n\n{lead}. It is now {now}.{}",
-            schedule.id,
-            live.briefing(&schedule.assignment).await?
-        );
+        let note =
+            format!("Schedule {}: {prompt}\n\n{lead}. It is now {now}.{}", schedule.id, live.briefing(schedule).await?);
+        if !live.is_at_rest() {
+            return Err(Error::new("you spoke first"));
+        }
+        // A persona may have gone on to a project that the rules were not given for.
+        let allowed = if live.task().root == schedule.root { rules(&allow)? } else { Vec::new() };
         live.update(|task| {
             if task.is_shell() {
                 task.queued.push(prompt)
@@ -188,9 +189,9 @@ fn rules(written: &[String]) -> Result<Vec<Rule>> {
 
 impl Live {
     /// A source that fails is named as that, and the others go on.
-    async fn briefing(&self, assignment: &Assignment) -> Result<String> {
-        let (engine, task, mut facts) = (&self.engine, self.task(), String::new());
-        let view = Viewpoint { folder: task.root.clone(), persona: task.options.persona };
+    async fn briefing(&self, Schedule { root, assignment, .. }: &Schedule) -> Result<String> {
+        let (engine, mut facts) = (&self.engine, String::new());
+        let view = Viewpoint { folder: root.clone(), persona: assignment.options.persona.clone() };
         for source in &assignment.briefing {
             let (title, found) = match source {
                 Briefing::Weather(place) => (
@@ -212,7 +213,7 @@ impl Live {
                 }
                 Briefing::Knowledge(folder) => {
                     let (audiences, folder) = (super::knowledge::audiences(&view), folder.clone());
-                    let openings = engine.with_library(&task.root, move |library| {
+                    let openings = engine.with_library(root, move |library| {
                         let latest = library
                             .select(&folder)?
                             .into_iter()
@@ -238,14 +239,18 @@ impl Live {
         Ok(facts)
     }
 
-    /// An agent's schedule has its task's agent, model and ceiling, and no rules of its own.
+    /// An agent's schedule has its task's agent, model, tools and ceiling, and no rules of its own.
     pub(super) async fn schedule_for_agent(&self, prompt: String, timing: Timing) -> Result<Outcome> {
         let task = self.task();
-        let Options { agent, model, effort, ceiling, persona, .. } = task.options;
+        // Each run has a ceiling to itself, so one that made more would have none.
+        if task.unasked.is_some() {
+            return Err(Error::new("work that began without the user cannot add a schedule"));
+        }
+        let Options { agent, model, effort, ceiling, tools, persona, .. } = task.options;
         let is_conversation = self.engine.store.personas()?.iter().any(|(_, conversation, _)| *conversation == self.id);
         let options = match is_conversation {
             true => Options { persona, ..Options::default() },
-            false => Options { agent, model, effort, ceiling, ..Options::default() },
+            false => Options { agent, model, effort, ceiling, tools, ..Options::default() },
         };
         let (folder, assignment) =
             (task.root.join(task.subdir), Assignment { prompt, options, ..Assignment::default() });

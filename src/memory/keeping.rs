@@ -40,8 +40,8 @@ impl Source {
                 Vec::from_iter(pattern!(r"(?s:```.*?(?:```|\z))|(?m:^\s*>.*)").split(text).map(String::from))
             }
             Entry::User { .. } | Entry::Text { .. } => Vec::new(),
-            // The call that names a quote is not its source, and what Muster looked up is no new one.
-            Entry::Call(call) if call.name != "use" => Vec::new(),
+            // What Muster looked up in its own records is no new source.
+            Entry::Call(call) if call.name != "use" || !call.subject().starts_with("history_") => Vec::new(),
             _ => return None,
         };
         Some(Self { place: (task.id, item.id), is_copy: item.id <= task.copied_to, whole, users })
@@ -91,13 +91,20 @@ impl Keeper {
         })
     }
 
+    /// What always goes along. The principles that sleep drew fill only the places that the user's own leave.
+    pub fn pinned(&self) -> Result<Vec<Memory>> {
+        let mut all = self.memories.pinned(&self.realms())?;
+        let mut count = all.iter().filter(|it| it.kind == MemoryKind::Principle && it.is_said).count();
+        all.retain(|it| it.kind != MemoryKind::Principle || it.is_said || (count += 1, count <= MOST_PRINCIPLES).1);
+        Ok(all)
+    }
+
     /// What the user gives to Muster itself. `after` is the latest item.
     pub fn add(&self, realm: Realm, kind: MemoryKind, text: &str, after: ItemId) -> Result<Memory> {
         let memory = stated(realm, kind, text, after)?;
-        let principles =
-            self.memories.pinned(&self.realms())?.into_iter().filter(|it| it.kind == MemoryKind::Principle);
+        let principles = self.pinned()?.into_iter().filter(|it| it.kind == MemoryKind::Principle && it.is_said);
         if kind == MemoryKind::Principle && principles.count() >= MOST_PRINCIPLES {
-            return Err(Error::new(format!("there are {MOST_PRINCIPLES} principles already")).hint("Forget one first."));
+            return Err(Error::new(format!("you have {MOST_PRINCIPLES} principles already")).hint("Forget one first."));
         }
         self.keep(memory, None)
     }
@@ -121,7 +128,8 @@ impl Keeper {
             .iter()
             .rfind(|source| source.is_users())
             .is_some_and(|source| source.place.1 == after && !source.is_copy);
-        if self.memories.forgotten_after(&quote.source)?.is_some_and(|forgotten| after <= forgotten || !is_latest) {
+        let is_old = |since: ItemId| after <= since || !is_latest;
+        if self.memories.forgotten_after(&quote.source)?.is_some_and(is_old) {
             return Err(Error::new("the user had what came from that source forgotten"));
         }
         let other = |id: Option<MemoryId>| id.filter(|id| id.0 > 0).map(|id| self.in_force(id)).transpose();
@@ -130,6 +138,10 @@ impl Keeper {
         }
         let inference = claim.inference.as_deref().map(str::trim).filter(|it| !it.is_empty() && *it != quote.text);
         let (is_said, text) = (quote.is_users && inference.is_none(), inference.unwrap_or(&quote.text).to_owned());
+        let had_it = |older: &Memory| is_old(older.after) && older.quotes.iter().any(|it| it.source == quote.source);
+        if self.memories.superseded(&text)?.iter().any(had_it) {
+            return Err(Error::new("that was remembered, and has been corrected since"));
+        }
         let kind = if claim.kind.is_pinned() { MemoryKind::Preference } else { claim.kind };
         let realm = self.realm(match (claim.scope, &self.persona) {
             // What a persona hears stays with it, and what a project's files say stays there.

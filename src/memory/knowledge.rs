@@ -52,6 +52,9 @@ impl Library {
                 let (digest, content) = match reading {
                     Ok(reading) => reading,
                     Err(error) => {
+                        // What it said before must not be cited as what it says.
+                        let mut outdated = known.remove(&source).map(|it| Document { is_indexed: false, ..it });
+                        self.documents.save(outdated.iter_mut().map(|document| (document, None)))?;
                         filed.push(Filed { source, document: None, remark: Some(error.to_string()) });
                         continue;
                     }

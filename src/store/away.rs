@@ -82,6 +82,13 @@ impl Store {
         self.execute("UPDATE chores SET state = ? WHERE task = ?", params![quoted(&ChoreState::Seen)?, task.0])
     }
 
+    /// The backlog stays.
+    pub(super) fn stop_schedules_and_chores(&self) -> Result<()> {
+        let row = [quoted(&ChoreState::Done)?, quoted(&ChoreState::Waiting)?];
+        self.execute("UPDATE chores SET state = ? WHERE state = ? AND task NOT NULL", row)?;
+        self.execute("UPDATE schedules SET due_ms = NULL", [])
+    }
+
     /// Its task's process has died. It is reported, and not begun again.
     pub fn abandon_chores(&self, task: crate::protocol::TaskId) -> Result<()> {
         let row = params![quoted(&ChoreState::Done)?, task.0, quoted(&ChoreState::Taken)?];

@@ -74,11 +74,23 @@ impl Store {
 
     /// Takes every copy of these memories out of every conversation, and returns where they were.
     pub fn remove_recalled(&self, memories: &[MemoryId]) -> Result<Vec<(TaskId, ItemId)>> {
+        while self.index_items(5000)? {}
         self.shredding(|store| {
             let sql = "DELETE FROM items WHERE id IN (SELECT item FROM recalls WHERE memory IN (SELECT value FROM json_each(?))) RETURNING task, id";
             let mut removal = store.prepare(sql)?;
-            let removed = removal.query_map([to_string(memories)?], |row| Ok((TaskId(row.get(0)?), ItemId(row.get(1)?))))?;
-            let removed: Vec<_> = removed.collect::<Result<_, _>>()?;
+            let place = |row: &rusqlite::Row| Ok((TaskId(row.get(0)?), ItemId(row.get(1)?)));
+            let removed = removal.query_map([to_string(memories)?], place)?;
+            let mut removed: Vec<_> = removed.collect::<Result<_, _>>()?;
+            // The call that made a memory has its words too. It stays, since a model's reply must stay whole.
+            let sql = "UPDATE items SET entry = json_set(entry, '$.arguments', '{\"name\":\"remember\"}') \
+                       WHERE id IN (SELECT rowid FROM words WHERE words MATCH ?1) AND entry ->> 'name' = 'use' \
+                       AND entry ->> '$.state.done.summary' LIKE ?2 AND entry ->> 'arguments' LIKE '%quote%' RETURNING task, id";
+            let mut blanking = store.prepare(sql)?;
+            for id in memories {
+                let result = format!("\"{}\"", super::terms::indexed(&format!("remember Memory {id}")));
+                let blanked = blanking.query_map([result, format!("memory {id},%")], place)?;
+                removed.extend(blanked.collect::<Result<Vec<_>, _>>()?);
+            }
             removed.iter().try_for_each(|(task, _)| super::summaries::revise(store, *task)).map(|()| removed)
         })
     }

@@ -61,6 +61,11 @@ impl Memories {
         Ok(self.index.0.query(&sql, [gist(text), shelf(realm)], read)?.pop())
     }
 
+    /// Those that had the same words, and are no longer in force.
+    pub fn superseded(&self, text: &str) -> Result<Vec<Memory>> {
+        self.index.0.query(&format!("{SELECT} WHERE gist = ? AND superseded_by NOT NULL"), [gist(text)], read)
+    }
+
     /// Those in force, latest first.
     pub fn latest(&self, realms: &[Realm], limit: usize) -> Result<Vec<Memory>> {
         self.in_force("NOT is_pinned", realms, limit)

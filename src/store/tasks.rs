@@ -93,7 +93,7 @@ impl Store {
                 .and(self.abandon_chores(id))
                 .and(self.release_task(id))?;
         }
-        self.execute("UPDATE schedules SET due_ms = NULL", []).and(self.execute("DELETE FROM desks", []))
+        self.stop_schedules_and_chores().and(self.execute("DELETE FROM desks", []))
     }
 
     pub fn rules(&self, root: &Path) -> Result<Vec<String>> {

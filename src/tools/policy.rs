@@ -146,12 +146,11 @@ impl Policy {
             parts.plain.iter().filter(|part| !is_free && !allow.iter().any(|rule| rule.covers(part))).collect();
         open.dedup();
         let always = |part: &&String| match part.split(' ').collect::<Vec<_>>()[..] {
-            _ if matches!(
-                permission,
-                Permission::Fetch(_) | Permission::Outside { errand: Outside::Weather | Outside::Schedule, .. }
-            ) =>
-            {
+            _ if matches!(permission, Permission::Fetch(_) | Permission::Outside { errand: Outside::Weather, .. }) => {
                 names[0].into()
+            }
+            [action, ..] if matches!(permission, Permission::Outside { errand: Outside::Schedule, .. }) => {
+                format!("{}({action} *)", names[0])
             }
             [program, action, ..]
                 if is_command && WITH_SUBCOMMANDS.contains(&program) && action.chars().all(char::is_alphabetic) =>
@@ -233,6 +232,7 @@ mod tests {
             ),
             (Permission::Read("/data/a*.csv".into()), Permission::Read("/data/ab.csv".into())),
             (Permission::Fetch("cargo fetch".into()), Permission::Network("cargo fetch".into())),
+            (Outside::Schedule.on("add: once; next Tue", ""), Outside::Schedule.on("cancel 1", "")),
         ] {
             let Decision::Ask(always) = Policy::default().decide(&request) else { panic!("{request:?}") };
             let policy = Policy::new(&always, &[]).unwrap();

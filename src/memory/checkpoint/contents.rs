@@ -91,25 +91,25 @@ fn walk(top: &Path, folder: &Path, scratch: &Path, contents: &mut Contents) -> R
 fn without_credentials(file: &Path, name: &str, omitted: &mut BTreeMap<String, String>) -> Option<String> {
     let text = std::fs::read_to_string(file).ok()?;
     let mut table: toml::Table = text.parse().ok()?;
-    if table.get_mut("services").and_then(|it| it.as_table_mut()?.remove("github_token_command")).is_some() {
-        omitted.insert(format!("{name}: services.github_token_command"), "it may hold a credential".into());
-    }
+    let mut strip = |section: String, settings: &mut toml::Value| {
+        let Some(settings) = settings.as_table_mut() else { return };
+        settings.retain(|key, value| {
+            let holds = |pattern: &regex::Regex| pattern.is_match(&value.to_string());
+            let may_hold_one = match key {
+                "api_key_command" | "github_token_command" | "key_store" | "url" | "headers" => true,
+                "env" => section.starts_with("mcp."),
+                "command" => holds(pattern!(r"(?i)key|token|secret|passw|auth|://[^/\s]*@|://\S*\?")),
+                _ => key.ends_with("_url") && holds(pattern!("[@?]")),
+            };
+            omitted
+                .extend(may_hold_one.then(|| (format!("{name}: {section}.{key}"), "it may hold a credential".into())));
+            !may_hold_one
+        });
+    };
+    table.get_mut("services").into_iter().for_each(|settings| strip("services".into(), settings));
     for kind in ["providers", "agents", "mcp", "channels"] {
         for (owner, settings) in table.get_mut(kind).and_then(toml::Value::as_table_mut).into_iter().flatten() {
-            let Some(settings) = settings.as_table_mut() else { continue };
-            settings.retain(|key, value| {
-                let may_hold_one = match key {
-                    "api_key_command" | "key_store" | "url" | "headers" => true,
-                    "env" => kind == "mcp",
-                    "base_url" => value.to_string().contains(['@', '?']),
-                    "command" => pattern!(r"(?i)key|token|secret|passw").is_match(&value.to_string()),
-                    _ => false,
-                };
-                omitted.extend(
-                    may_hold_one.then(|| (format!("{name}: {kind}.{owner}.{key}"), "it may hold a credential".into())),
-                );
-                !may_hold_one
-            });
+            strip(format!("{kind}.{owner}"), settings);
         }
     }
     omitted.extend(text.contains('#').then(|| (format!("{name}: its comments"), "they may hold a credential".into())));

@@ -30,6 +30,7 @@ pub struct Manifest {
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct Saved {
     pub bytes: u64,
+    is_executable: bool,
     pieces: Vec<String>,
 }
 
@@ -110,7 +111,8 @@ impl Checkpoints {
             name.strip_suffix("/HEAD")
                 .map(|store| Paths::create(&draft.path().join(store).join("refs")))
                 .transpose()?;
-            let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+            let mode = if saved.is_executable { 0o700 } else { 0o600 };
+            let mut file = File::options().write(true).create_new(true).mode(mode).open(path)?;
             saved.pieces.iter().try_for_each(|piece| Ok(file.write_all(&self.get("objects", piece).context(|| name)?)?))
         })?;
         Store::open(&draft.path().join("muster.db"))?.lay_to_rest()?;
@@ -125,7 +127,9 @@ impl Checkpoints {
     }
 
     fn save(&self, file: &Path) -> Result<Saved> {
-        let (file, mut saved) = (File::open(file)?, Saved { bytes: 0, pieces: Vec::new() });
+        let file = File::open(file)?;
+        let is_executable = file.metadata()?.permissions().mode() & 0o100 != 0;
+        let mut saved = Saved { bytes: 0, is_executable, pieces: Vec::new() };
         while let mut piece = Vec::new()
             && (&file).take(PIECE).read_to_end(&mut piece)? > 0
         {

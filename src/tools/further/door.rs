@@ -50,7 +50,7 @@ impl Tool for Use {
                     .await
                 }
                 Some(arguments) => call(&name, arguments, context).await,
-                None => Ok(Outcome::ok("described", text::abridge(&describe(&name, kit).await?, PAGE))),
+                None => look_up(&name, context).await,
             }
         })
     }
@@ -75,9 +75,7 @@ async fn call(name: &str, arguments: Value, context: &Context) -> Result<Outcome
     }
     match mcp::split(name, kit) {
         Some((server, Some(tool))) => mcp::call(server, tool, arguments, context).await,
-        Some((server, None)) => {
-            Ok(Outcome::ok("described", text::abridge(&mcp::describe(server, None, kit).await?, PAGE)))
-        }
+        Some((_, None)) => look_up(name, context).await,
         None => {
             let error = unknown(name, kit);
             if error.hint.is_none() && made::check_name(name).is_ok() {
@@ -89,6 +87,18 @@ async fn call(name: &str, arguments: Value, context: &Context) -> Result<Outcome
             })
         }
     }
+}
+
+/// Listing a server's tools starts it, so a rule can forbid that.
+async fn look_up(name: &str, context: &Context) -> Result<Outcome> {
+    if let Some((server, _)) = mcp::split(name, &context.kit) {
+        context
+            .bench
+            .task
+            .approve(Permission::Confined { tool: "mcp".into(), subject: format!("{server}:list") })
+            .await?;
+    }
+    Ok(Outcome::ok("described", text::abridge(&describe(name, &context.kit).await?, PAGE)))
 }
 
 /// One tool in full, or those that have one of the words.

@@ -122,6 +122,8 @@ pub struct Kit {
     pub root: PathBuf,
     pub extensions: Extensions,
     pub is_sub_agents: bool,
+    /// `bash` is among the tools on offer.
+    pub runs_commands: bool,
     servers: Arc<Servers>,
 }
 
@@ -132,7 +134,15 @@ impl Kit {
         if !extensions.servers.contains_key(servers::BROWSER) {
             extensions.servers.extend(servers::browser().map(|table| (servers::BROWSER.into(), Ok(table))));
         }
-        Self { settings, paths: paths.clone(), root: root.into(), extensions, is_sub_agents: false, servers }
+        Self {
+            settings,
+            paths: paths.clone(),
+            root: root.into(),
+            extensions,
+            is_sub_agents: false,
+            runs_commands: true,
+            servers,
+        }
     }
 
     /// In the order in which a name is looked up, apart from the built-in ones, which go first.

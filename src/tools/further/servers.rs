@@ -110,12 +110,8 @@ impl Server {
                     ..Job::new(shlex::try_join(words.iter().map(String::as_str))?, "", None, 2000)
                 };
                 let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-                let mut variables: Vec<_> = filled(&table.env)?;
-                variables.splice(
-                    0..0,
-                    scratch.iter().map(|it| ("PLAYWRIGHT_MCP_OUTPUT_DIR".into(), it.path().display().to_string())),
-                );
-                let sandbox = Sandbox::host(&Plan::unconfined(root, variables), theirs.into()).await?;
+                let plan = Plan::unconfined(scratch.as_ref().map_or(root, |it| it.path()), filled(&table.env)?);
+                let sandbox = Sandbox::host(&plan, theirs.into()).await?;
                 let running = AbortOnDropHandle::new(tokio::spawn(async move { sandbox.run(job, drop).await }));
                 let words = running.map(|exit| match exit.map_err(Error::from).flatten() {
                     Ok(exit) => Error::new(

@@ -171,9 +171,23 @@ async fn make(mut arguments: Value, context: &Context) -> Result<Outcome> {
         text: toml::to_string_pretty(&script)?,
         script,
     };
-    let evidence = draft.script.prove(&context.bench).await.context(|| "the tool is refused")?;
+    context.bench.task.approve(calling(&name)).await?;
+    let evidence = prove_unaccepted(&draft.script, context).await.context(|| "the tool is refused")?;
     save(&draft.file, &draft.text)?;
     register(&name, &draft, &evidence, None, (&context.kit, &context.bench)).await
+}
+
+fn calling(name: &str) -> Permission {
+    Permission::Confined { tool: "tool".into(), subject: name.into() }
+}
+
+/// Its tests are code that the user has not seen, so they run only where a command would.
+async fn prove_unaccepted(script: &Script, Context { bench, kit, .. }: &Context) -> Result<String> {
+    if !kit.runs_commands {
+        return Err(Error::new("this task may not run commands"));
+    }
+    bench.task.approve(Permission::Confined { tool: "bash".into(), subject: script.interpreter().into() }).await?;
+    script.prove(bench).await
 }
 
 /// For the user's own request. With `reach`, they have said yes already.
@@ -191,12 +205,10 @@ async fn register(
     (kit, bench): (&Kit, &Bench),
 ) -> Result<Outcome> {
     let [project, all, draft] = folders(kit).map(|folder| folder.join(format!("{name}.toml")));
+    let is_draft = reading.file == draft;
     if reach.is_none() {
-        let replaces = if reading.file == draft && (project.exists() || all.exists()) {
-            " It replaces the one of that name."
-        } else {
-            ""
-        };
+        let replaces =
+            if is_draft && (project.exists() || all.exists()) { " It replaces the one of that name." } else { "" };
         let question = format!("Accept the tool {name}? {evidence}{replaces}\n\n{}", reading.text.trim_end());
         let Some(answer) = bench.task.ask(question, WAYS.map(|(label, _)| label.into()).into()).await? else {
             let later = format!(
@@ -206,22 +218,25 @@ async fn register(
         };
         reach = WAYS.iter().find(|(label, _)| *label == answer).and_then(|(_, reach)| *reach);
         if reach.is_none() {
-            discard(&draft).ok();
+            is_draft.then(|| discard(&draft));
             return Ok(Outcome::failed("refused", format!("Not registered. The user said: {answer}")));
         }
     }
     let (file, scope) = if reach == Some(Reach::User) { (&all, "all projects") } else { (&project, "this project") };
     save(file, &reading.text).and_then(|()| save(&file.with_extension("accepted"), &text::digest(&reading.text)))?;
-    [&draft, &project].iter().filter(|other| **other != file).for_each(|other| drop(discard(other)));
+    is_draft.then(|| discard(&draft));
+    (*file != project).then(|| discard(&project));
     Ok(Outcome::ok("registered", format!("{evidence} {name} is registered for {scope}.")))
 }
 
 pub async fn call(name: &str, arguments: Value, context: &Context) -> Result<Outcome> {
     let (kit, bench) = (&*context.kit, &*context.bench);
-    bench.task.approve(Permission::Confined { tool: "tool".into(), subject: name.into() }).await?;
+    bench.task.approve(calling(name)).await?;
     let reading = Reading::in_force(kit, name)?;
     if !reading.is_accepted() {
-        let evidence = reading.script.prove(bench).await.context(|| format!("{name} has changed, and is refused"))?;
+        let evidence = prove_unaccepted(&reading.script, context)
+            .await
+            .context(|| format!("{name} has changed, and is refused"))?;
         let outcome = register(name, &reading, &evidence, None, (kit, bench)).await?;
         if !Reading::in_force(kit, name).is_ok_and(|now| now.is_accepted() && now.text == reading.text) {
             return Err(Error::new(format!("the present source of {name} is not accepted")).hint(outcome.text));

@@ -64,6 +64,11 @@ impl Script {
         schemas.validate(arguments, schema).map_err(|error| Error::new(format!("wrong arguments: {}", told(error))))
     }
 
+    /// The command line of its `#!`.
+    pub fn interpreter(&self) -> &str {
+        self.source.lines().next().unwrap_or_default().trim_start_matches("#!").trim()
+    }
+
     fn file_name(&self) -> String {
         if self.extension.is_empty() {
             "tool".into()
@@ -133,8 +138,7 @@ impl Script {
         scratch.create_dir_all(Path::new(&name).join("work"))?;
         let (own, folder) =
             (scratch.open_dir(&name)?, shlex::try_quote(&plan.scratch().join(&name).to_string_lossy())?.into_owned());
-        let interpreter = self.source.lines().next().unwrap_or_default().trim_start_matches("#!").trim();
-        let command = format!("{interpreter} {folder}/{} < {folder}/arguments.json", self.file_name());
+        let command = format!("{} {folder}/{} < {folder}/arguments.json", self.interpreter(), self.file_name());
         let stage = Stage { scratch, name, folder, command };
         own.write(self.file_name(), &self.source).and(own.write("arguments.json", format!("{arguments}\n")))?;
         let work = own.open_dir("work")?;
