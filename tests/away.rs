@@ -92,7 +92,7 @@ fn a_run_that_a_crash_cut_short_is_not_repeated_and_a_restore_restarts_no_schedu
 fn an_agent_schedules_with_approval_and_the_workstation_runs_it() {
     let world = World::new(&[]);
     let add = |at| uses("schedule", json!({"prompt": "Look at the logs", "at": at}));
-    assert_has(&world.results(vec![add("1s")], &[])[0], "--allow schedule");
+    assert_has(&world.results(vec![add("1s")], &[])[0], "--allow 'schedule(add: *)'");
     world.model.script("go", [vec![add("3s"), add("3d"), uses("schedules", json!({"cancel": 2}))]]);
     let mut terminal = world.open(&["go"]);
     world.model.script("Schedule 1", [vec![add("3d")]]);
@@ -139,16 +139,18 @@ fn a_persona_speaks_first_with_a_briefing_and_yields_to_a_key() {
 #[test]
 fn a_persona_keeps_its_limits_in_another_project_and_leaves_its_schedules_rules_behind() {
     let mut world = World::new(&[("plans/week.md", "Dentist on Friday")]);
-    world.sh("muster knowledge add plans; muster persona say daily hello --tools use,read");
+    world.sh("muster knowledge add plans; muster persona say daily hello --max-usd 5");
     world.sh("muster schedule add 'Brief me' --persona daily --every 1d --allow open_link --brief knowledge:plans");
     world.project = world.stage();
     world.sh("muster persona say daily again");
-    world.model.script("hello", [vec![uses("open_link", json!({"url": "https://example.com"})), bash("true")]]);
+    world.model.script("hello", [vec![uses("open_link", json!({"url": "https://example.com"}))]]);
     is_due_since(&world, 1);
     let serve = world.spawn(&["serve"]);
     assert_has(world.model.await_request("hello", 3).last_said(), "Dentist on Friday");
-    let results = world.model.await_request("hello", 4).results();
-    assert!(results[0].contains("was denied") && results[1].contains("no tool `bash`"), "{results:?}");
+    let request = world.model.await_request("hello", 4);
+    assert_has(&request.results()[0], "was denied");
+    let ceiling = "SELECT record ->> '$.options.ceiling' FROM tasks WHERE id = 2";
+    assert_eq!(world.database().query_row(ceiling, [], |row| row.get(0)), Ok(5_000_000_000_i64));
     stop(serve);
 }
 

@@ -97,7 +97,7 @@ fn with_nobody_there_it_waits_and_changed_source_needs_accepting_again() {
 #[test]
 fn its_tests_run_only_where_a_command_would() {
     let world = World::new(&[]);
-    assert_has(&world.results(vec![make(|_| {})], &["--tools", "use"])[0], "may not run commands");
+    assert_has(&world.results(vec![make(|_| {})], &["--tools=use"])[0], "may not run commands");
     for rule in ["bash", "bash(python3 *)", "tool(count_*)"] {
         world.configure(&format!("permissions.deny = ['{rule}']"));
         assert_has(&world.results(vec![make(|_| {})], &[])[0], &format!("the rule {rule} forbids"));

@@ -123,6 +123,9 @@ fn more_than_fits() {
     terminal.sees("That is all.");
     terminal.press("\x1b[Z\x1b[Z");
     terminal.looks_like("diff-overflow");
+    // A page is as high as the screen.
+    terminal.resize(80, 24);
+    terminal.sees("[Diff +840");
     terminal.press(&format!("i{PAGE_UP}"));
     terminal.looks_like("chat-overflow");
     terminal.press("/pin-thinking\r\t\t\t");

@@ -8,17 +8,24 @@ use crate::workspace::blocking;
 
 const CANDIDATES: usize = 40;
 /// What the fullest match of keywords adds to a cosine.
-const KEYWORDS_WORTH: f32 = 0.5;
+const KEYWORDS_WORTH: f32 = 0.7;
+/// How far a doubtful entry may lie behind the best.
+const MARGIN: f32 = 0.1;
 const BATCH: usize = 32;
 
-/// The least score, with keywords alone and with meaning too.
+/// The least scores that count. They were chosen on `benches/memory/tuning.tsv`.
 #[derive(Clone, Copy)]
-pub struct Bar(f32, f32);
+pub struct Bar {
+    keywords: f32,
+    fused: f32,
+    /// A fused score below this is doubtful.
+    sure: f32,
+}
 
 /// For someone who asked.
-pub const PLAUSIBLE: Bar = Bar(0.0, 0.3);
+pub const PLAUSIBLE: Bar = Bar { keywords: 0.0, fused: 0.25, sure: 0.25 };
 /// For what comes unasked.
-pub const RELEVANT: Bar = Bar(0.19, 0.5);
+pub const RELEVANT: Bar = Bar { keywords: 0.27, fused: 0.35, sure: 0.55 };
 
 #[derive(Clone)]
 pub struct Query {
@@ -63,14 +70,14 @@ impl Query {
                 terms.iter().filter(|term| has.contains(&format!(" {} ", term.text))).map(|term| term.weight).sum();
             let keywords = KEYWORDS_WORTH * matched / (matched + 1.5);
             // One without a vector stands by its keywords, as if it had a middling cosine.
-            let (score, least) = match (vector, cosine) {
-                (None, _) => (keywords, bar.0),
-                (_, None) => (keywords + bar.1 - bar.0, bar.1),
-                (_, Some(cosine)) => (keywords + cosine, bar.1),
-            };
-            scored.extend((score >= least).then_some((score, id)));
+            scored.extend(match cosine {
+                None => (keywords >= bar.keywords).then_some((keywords + bar.sure - bar.keywords, id)),
+                Some(cosine) => (keywords + cosine >= bar.fused).then_some((keywords + cosine, id)),
+            });
         }
         scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let least = scored.first().map_or(0.0, |(best, _)| bar.sure.min(best - MARGIN));
+        scored.retain(|(score, _)| *score >= least);
         Ok(Found {
             all: scored.into_iter().take(limit).map(|(_, id)| id).collect(),
             used_meaning: vector.is_some(),
