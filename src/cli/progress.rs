@@ -27,7 +27,7 @@ impl Progress {
 
     pub async fn show(&mut self, event: Event) {
         match event {
-            Event::Item { task, item } if self.tasks.contains_key(&task) => self.item(task, item),
+            Event::Item { task, item } if self.tasks.contains_key(&task) => self.item(task, *item),
             Event::Removed { task, item } => drop(self.held.remove(&(task, item))),
             // The engine also reports on tasks that it recovered at its start.
             Event::Task { task }

@@ -38,7 +38,7 @@ impl Journal {
         {
             locked(&self.open).insert(item.id, (item.clone(), false));
         }
-        self.engine.bus.publish(Event::Item { task: self.task, item });
+        self.engine.bus.publish(Event::Item { task: self.task, item: item.into() });
     }
 
     /// For a screen that joins in mid-stream, when the store lags behind.
@@ -51,7 +51,7 @@ impl Journal {
             .max_by_key(|item| item.id);
         latest
             .into_iter()
-            .for_each(|item| self.engine.bus.publish(Event::Item { task: self.task, item: item.clone() }));
+            .for_each(|item| self.engine.bus.publish(Event::Item { task: self.task, item: item.clone().into() }));
     }
 
     pub fn append(&self, id: ItemId, text: String) {
@@ -69,7 +69,7 @@ impl Journal {
             && let Entry::Call(Call { state: CallState::Running { output }, .. }) = &mut item.entry
         {
             (*output, *lags) = (latest, true);
-            self.engine.bus.publish(Event::Item { task: self.task, item: item.clone() });
+            self.engine.bus.publish(Event::Item { task: self.task, item: item.clone().into() });
         }
     }
 

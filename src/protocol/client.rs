@@ -295,7 +295,7 @@ pub enum Event {
     /// A new item, or a new state of a known one.
     Item {
         task: TaskId,
-        item: Item,
+        item: Box<Item>,
     },
     /// `text` belongs at byte `offset` of the item's growing text, so a repeat is harmless.
     Append {

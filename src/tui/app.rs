@@ -235,7 +235,7 @@ impl App {
             }
             Event::Task { .. } => {}
             Event::Item { task, item } => {
-                self.transcripts.get_mut(&task).into_iter().for_each(|transcript| transcript.put(item.clone()))
+                self.transcripts.get_mut(&task).into_iter().for_each(|transcript| transcript.put((*item).clone()))
             }
             Event::Append { task, item, offset, text } => {
                 self.transcripts

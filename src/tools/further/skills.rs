@@ -39,9 +39,11 @@ pub async fn open(name: &str, skill: &Skill, arguments: &str, bench: &Bench) -> 
         Ok(names)
     };
     let names = blocking(copy).await?;
-    let files = (!names.is_empty())
-        .then(|| format!(" Its files are in {seen_at}: {}.", text::some_of(&names)))
-        .unwrap_or_default();
+    let files = if names.is_empty() {
+        String::new()
+    } else {
+        format!(" Its files are in {seen_at}: {}.", text::some_of(&names))
+    };
     let body = skill.body.replace("${CLAUDE_SKILL_DIR}", &seen_at).replace("$ARGUMENTS", arguments);
     Ok(format!("The user's skill {name}.\nFollow it.{files}\n\n{}", text::abridge(&body, 100_000)))
 }

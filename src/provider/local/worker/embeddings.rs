@@ -40,7 +40,7 @@ pub fn serve(backend: &LlamaBackend, model: &LlamaModel, table: &LocalTable, ord
 
 fn embed(model: &LlamaModel, context: &mut LlamaContext, texts: &[String]) -> Result<Vec<Vec<f32>>> {
     let tokenize = |text: &String| {
-        let mut tokens = model.vocab().tokenize(text[..text.floor_char_boundary(LONGEST * 8)].as_bytes(), true, false);
+        let mut tokens = model.vocab().tokenize(&text.as_bytes()[..text.floor_char_boundary(LONGEST * 8)], true, false);
         // The last token marks the end.
         tokens.drain(tokens.len().min(LONGEST).saturating_sub(1)..tokens.len().saturating_sub(1));
         tokens

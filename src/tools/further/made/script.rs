@@ -56,9 +56,9 @@ impl Script {
         let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
         // With no loader, `$ref` reads no file.
         compiler.use_loader(Box::new(boon::SchemeUrlLoader::new()));
-        let compiled =
-            compiler.add_resource(PLACE, self.schema()?).and_then(|()| compiler.compile(PLACE, &mut schemas));
-        let schema = compiled.map_err(|error| Error::new(format!("its schema is not valid: {error:#}")))?;
+        let invalid = |error| Error::new(format!("its schema is not valid: {error:#}"));
+        compiler.add_resource(PLACE, self.schema()?).map_err(invalid)?;
+        let schema = compiler.compile(PLACE, &mut schemas).map_err(invalid)?;
         let told =
             |error: boon::ValidationError| Vec::from_iter(error.causes.iter().map(ToString::to_string)).join("; ");
         schemas.validate(arguments, schema).map_err(|error| Error::new(format!("wrong arguments: {}", told(error))))
