@@ -124,13 +124,15 @@ fn a_persona_speaks_first_with_a_briefing_and_yields_to_a_key() {
     world.model.await_request("hello", 2);
     terminal.rests();
     world.model.script("hello", [vec![text("Good morning"), gate.wait()]]);
+    let mistyped = ["schedule", "add", "x", "--persona", "daily", "--at", "1h", "--brief", "knowledge:plnas"];
+    assert_has(world.muster(&mistyped).exits(1).stderr, "no document or folder `plnas`");
     let serve = world.spawn(&["serve"]);
     world.sh("muster schedule add 'Brief me' --persona daily --at 1s --brief weather:Busan --brief memory --brief knowledge:plans");
     let request = world.model.await_request("hello", 3);
     ["Speak first", "Dentist on Friday", "I cycle to work", "Not available: Open-Meteo failed"]
         .iter()
         .for_each(|part| assert_has(request.last_said(), part));
-    terminal.sees("Good morning");
+    ["Left out of the briefing", "Good morning"].iter().for_each(|part| terminal.sees(part));
     terminal.press("w");
     ["Stopped.", "› w"].iter().for_each(|part| terminal.sees(part));
     stop(serve);
@@ -151,6 +153,7 @@ fn a_persona_keeps_its_limits_in_another_project_and_leaves_its_schedules_rules_
     assert_has(&request.results()[0], "was denied");
     let ceiling = "SELECT record ->> '$.options.ceiling' FROM tasks WHERE id = 2";
     assert_eq!(world.database().query_row(ceiling, [], |row| row.get(0)), Ok(5_000_000_000_i64));
+    assert_has(world.sh("muster schedule list"), "allow open_link; brief knowledge:plans");
     stop(serve);
 }
 
@@ -209,6 +212,15 @@ fn idle_work_yields_to_a_key_and_goes_on_later() {
     terminal.sees("› x");
     assert_has(world.model.await_request("Slow chore", 2).last_said(), "Carry on");
     terminal.sees("Slow chore (unverified, 1 file");
+}
+
+#[test]
+fn a_chore_whose_model_never_answered_stays_in_the_backlog() {
+    let world = World::new(&[]);
+    world.configure("idle.usd_per_day = 5");
+    world.model.script("Write the notes", [vec![Step::Status(401, "", "no".into())], vec![write("NOTES", "notes\n")]]);
+    assert_has(world.sh("muster idle add 'Write the notes' > /dev/null; muster idle run"), "failed");
+    assert_has(world.sh("muster idle run"), "unverified, 1 file");
 }
 
 #[test]

@@ -95,6 +95,28 @@ fn with_nobody_there_it_waits_and_changed_source_needs_accepting_again() {
 }
 
 #[test]
+fn paging_shows_every_line_of_its_source_and_a_typed_answer_keeps_the_draft() {
+    let world = World::new(&[]);
+    let source = COUNT.to_owned() + &String::from_iter((0..40).map(|number| format!("# line {number}.\n")));
+    world.model.script("go", [vec![make(|it| it["source"] = json!(source))]]);
+    let mut terminal = world.open(&["go"]);
+    terminal.resize(80, 24);
+    terminal.sees("^y answer");
+    terminal.press(ANSWER);
+    terminal.sees("esc later");
+    let mut seen = terminal.text();
+    while let Some(more) = regex::Regex::new(r"↓ \d+ more lines").unwrap().find(&terminal.text()) {
+        terminal.press("\x1b[6~");
+        terminal.loses(more.as_str());
+        seen += &terminal.text();
+    }
+    source.lines().for_each(|line| assert_has(&seen, line));
+    terminal.press("eyes\r");
+    assert_has(&world.model.await_request("go", 2).results()[0], "The user said: yes");
+    assert_has(world.sh("muster tool list"), "it waits to be accepted");
+}
+
+#[test]
 fn its_tests_run_only_where_a_command_would() {
     let world = World::new(&[]);
     assert_has(&world.results(vec![make(|_| {})], &["--tools=use"])[0], "may not run commands");

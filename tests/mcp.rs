@@ -29,7 +29,7 @@ fn exercises_the_reference_server(world: &World) {
         uses("all/get-tiny-image", json!({})),
     ];
     let results = world.results(calls, &["--allow", "mcp(all*)"]);
-    ["all/get-sum(a, b)", "demo://resource/", "args-prompt(city, state)"]
+    ["all/get-sum(a, b)", "demo://resource/", "args-prompt(city, state?)"]
         .iter()
         .for_each(|part| assert_has(&results[0], part));
     for (result, part) in
@@ -56,6 +56,16 @@ fn the_reference_server_works_over_stdio_and_gets_no_key() {
     assert_has(&results[1], "it needs --allow 'mcp(all/echo)'");
     world.muster(&["run", "/all:args-prompt Busan South Korea"]).exits(0);
     assert_has(world.model.last(ANY_TURN).body, "weather in Busan, South Korea");
+    assert_has(world.muster(&["run", "/all:args-prompt"]).stderr, "takes these words: city, state?");
+
+    let mut terminal = world.open(&[]);
+    terminal.resize(80, 24);
+    terminal.say("/tools");
+    terminal.sees("An MCP server");
+    terminal.press("\r");
+    terminal.sees("more lines");
+    assert_lacks(terminal.text(), "args-prompt");
+    eventually(|| (terminal.text().contains("args-prompt"), terminal.press("\x1b[6~")).0, String::new);
 }
 
 #[test]

@@ -67,6 +67,7 @@ fn the_relevant_few_are_recalled_once_within_their_scope_in_english_and_korean()
         "staging cluster  (project, fact, said, superseded)",
     );
     assert_eq!(found(&world, "staging"), [""; 0]);
+    assert_has(world.muster(&["memory", "forget", "1"]).exits(0).stderr, "Memory 23, which replaced it, stays");
 
     world.project = world.stage();
     assert_eq!(listed(&world), ["user said 금요일에는 배포를 하지 않는다"]);
@@ -284,6 +285,10 @@ fn an_embedder_finds_by_meaning_and_another_one_indexes_afresh() {
             (vec![texts[0].into()], format!("some/{name} 03"))
         );
     }
+    ["녹차를 마신다 and much else that is about databases, indexes and the weather in March", "녹색"]
+        .iter()
+        .for_each(|text| _ = world.json(&["memory", "add", text]));
+    assert_has(&found(&world, "녹차")[0], "마신다");
     // The message shares no word with it, and its vector may come only for a later step.
     world.model.script(ANY_TURN, (0..200).map(|number| vec![bash(&format!("sleep 0.1 # {number}"))]));
     let terminal = world.open(&["Suggest a snack for someone with a nut allergy"]);

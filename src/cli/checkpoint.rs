@@ -99,7 +99,9 @@ fn row(id: &str, manifest: &Manifest) -> String {
 }
 
 fn omissions(manifest: &Manifest) -> String {
-    manifest.omitted.iter().map(|(path, why)| format!("  left out: {path} ({why})\n")).collect()
+    let mut reasons = std::collections::BTreeMap::<_, Vec<&str>>::new();
+    manifest.omitted.iter().for_each(|(path, why)| reasons.entry(why).or_default().push(path));
+    reasons.iter().map(|(why, paths)| format!("  left out: {} ({why})\n", paths.join(", "))).collect()
 }
 
 fn fields(id: &str, manifest: &Manifest) -> Value {

@@ -111,7 +111,9 @@ pub fn run(Arguments { action, place }: Arguments) -> Result<Printed> {
             client.correct(MemoryId(id), text).await.map(|it| Printed::new(row(&it), fields(&it)))
         }
         Action::Forget { id } => {
+            let newer = client.versions(MemoryId(id)).await?[0].superseded_by.filter(|newer| newer.0 != id);
             let (memories, copies) = client.forget(MemoryId(id)).await?;
+            newer.into_iter().for_each(|newer| say(format!("Memory {newer}, which replaced it, stays.")));
             Ok(Printed::new(
                 crate::protocol::forgotten((memories, copies)),
                 json!({"memories": memories, "copies": copies}),

@@ -5,6 +5,7 @@ use crate::engine::Setup;
 use crate::protocol::{FurtherTool, Reach, Result, text};
 use serde_json::json;
 use std::path::PathBuf;
+use unicode_width::UnicodeWidthStr;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -42,10 +43,10 @@ pub fn run(Arguments { action, workdir }: Arguments) -> Result<Printed> {
         Action::List => {
             client.overview(workdir.clone()).await?.warnings.iter().for_each(say);
             let all = client.further_tools(workdir).await?;
-            let width = all.iter().map(|tool| tool.name.chars().count()).max().unwrap_or(0);
+            let width = all.iter().map(|tool| tool.name.width()).max().unwrap_or(0);
             let row = |FurtherTool { name, kind, about, obstacle }: &FurtherTool| {
                 let obstacle = obstacle.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
-                format!("{name:width$}  {:9}  {}{obstacle}\n", kind.name(), text::headline(about, 80))
+                format!("{}  {:9}  {}{obstacle}\n", text::padded(name, width), kind.name(), text::headline(about, 80))
             };
             Ok(Printed::new(String::from_iter(all.iter().map(row)), json!(all)))
         }

@@ -191,7 +191,7 @@ impl Engine {
             }
 
             Command::AddSchedule { folder, assignment, timing } => {
-                Reply::AddSchedule(self.add_schedule(&folder, assignment, timing)?)
+                Reply::AddSchedule(self.add_schedule(&folder, assignment, timing).await?)
             }
             Command::CancelSchedule { schedule } => Reply::CancelSchedule(self.cancel_schedule(schedule)?),
             Command::Schedules { folder } => {

@@ -155,10 +155,12 @@ impl Engine {
         }
         let (task, has_begun) = (live.task(), live.task().turn_ms > 0);
         let is_spent = matches!(&task.state, State::Failed(error) if error.kind == ErrorKind::Ceiling);
+        // A missing key or an outage says nothing about the chore.
+        let is_unanswered = matches!(task.state, State::Failed(_)) && has_begun && task.usage.is_none();
         is_spent.then(|| waking.cancel());
         let state = match outcome {
             _ if !is_ours => ChoreState::Seen,
-            _ if is_spent => ChoreState::Waiting,
+            _ if is_spent || is_unanswered => ChoreState::Waiting,
             None => (chore.task.take_if(|_| !has_begun), ChoreState::Waiting).1,
             Some(Ok(Ok(()))) if !has_begun => ChoreState::Seen,
             Some(Ok(outcome)) => (chore.fault = outcome.err().map(|error| error.to_string()), ChoreState::Done).1,

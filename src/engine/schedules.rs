@@ -4,7 +4,7 @@ use super::commands::new_task;
 use super::{Engine, Live, timing};
 use crate::protocol::{
     Assignment, Briefing, Chore, ChoreKind, ChoreState, Entry, Error, ErrorKind, Event, Options, Outcome, Outside,
-    Recalled, Result, Schedule, ScheduleId, Task, Timing, Unasked, Viewpoint, now_ms, text,
+    Recalled, Result, Schedule, ScheduleId, Task, Timing, Tone, Unasked, Viewpoint, now_ms, text,
 };
 use crate::tools::Rule;
 use crate::workspace::Location;
@@ -20,8 +20,14 @@ const SERVES_NAP_MS: i64 = 1000;
 const POSTPONED_MS: i64 = 30_000;
 
 impl Engine {
-    pub(super) fn add_schedule(&self, folder: &Path, assignment: Assignment, timing: Timing) -> Result<Schedule> {
-        let schedule = self.store.add_schedule(self.draft_schedule(folder, assignment, timing)?)?;
+    pub(super) async fn add_schedule(&self, folder: &Path, assignment: Assignment, timing: Timing) -> Result<Schedule> {
+        let draft = self.draft_schedule(folder, assignment, timing)?;
+        for source in draft.assignment.briefing.clone() {
+            if let Briefing::Knowledge(folder) = source {
+                self.with_library(&draft.root, move |library| library.select(&folder)).await?;
+            }
+        }
+        let schedule = self.store.add_schedule(draft)?;
         self.announce_schedules();
         Ok(schedule)
     }
@@ -231,6 +237,9 @@ impl Live {
                     ("How the latest documents begin", openings.await)
                 }
             };
+            if let Err(error) = &found {
+                self.notify(Tone::Warning, format!("Left out of the briefing: {error}"))?;
+            }
             facts += &format!(
                 "\n\n{title}, as data:\n{}",
                 text::fenced(&found.unwrap_or_else(|error| format!("Not available: {error}")))

@@ -23,7 +23,7 @@ pub struct Bar {
 }
 
 /// For someone who asked.
-pub const PLAUSIBLE: Bar = Bar { keywords: 0.0, fused: 0.25, sure: 0.25 };
+pub const PLAUSIBLE: Bar = Bar { keywords: 0.0, fused: 0.3, sure: 0.3 };
 /// For what comes unasked.
 pub const RELEVANT: Bar = Bar { keywords: 0.27, fused: 0.35, sure: 0.55 };
 
@@ -66,20 +66,23 @@ impl Query {
         for id in ids {
             let Some((text, cosine)) = index.entry(id, vector)? else { continue };
             let has = terms::indexed(&text);
-            let matched: f32 =
-                terms.iter().filter(|term| has.contains(&format!(" {} ", term.text))).map(|term| term.weight).sum();
+            let found = Vec::from_iter(terms.iter().filter(|term| has.contains(&format!(" {} ", term.text))));
+            let matched: f32 = found.iter().map(|term| term.weight).sum();
             let keywords = KEYWORDS_WORTH * matched / (matched + 1.5);
+            // The vector of a word or two is near to any short text, so what has every term goes first.
+            let has_all = found.len() == terms.len().max(1) && keywords >= bar.keywords;
             // One without a vector stands by its keywords, as if it had a middling cosine.
-            scored.extend(match cosine {
-                None => (keywords >= bar.keywords).then_some((keywords + bar.sure - bar.keywords, id)),
-                Some(cosine) => (keywords + cosine >= bar.fused).then_some((keywords + cosine, id)),
-            });
+            let score = match cosine {
+                None => (keywords >= bar.keywords).then_some(keywords + bar.sure - bar.keywords),
+                Some(cosine) => Some(keywords + cosine).filter(|score| has_all || *score >= bar.fused),
+            };
+            scored.extend(score.map(|score| (has_all, score, id)));
         }
-        scored.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let least = scored.first().map_or(0.0, |(best, _)| bar.sure.min(best - MARGIN));
-        scored.retain(|(score, _)| *score >= least);
+        scored.sort_by(|a, b| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));
+        let least = scored.first().map_or(0.0, |(_, best, _)| bar.sure.min(best - MARGIN));
+        scored.retain(|(has_all, score, _)| *has_all || *score >= least);
         Ok(Found {
-            all: scored.into_iter().take(limit).map(|(_, id)| id).collect(),
+            all: scored.into_iter().take(limit).map(|(.., id)| id).collect(),
             used_meaning: vector.is_some(),
             caveat,
         })

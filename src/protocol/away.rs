@@ -81,6 +81,20 @@ impl Schedule {
         }
     }
 
+    /// When it runs, and with what.
+    pub fn terms(&self) -> String {
+        let Assignment { options, allow, briefing, .. } = &self.assignment;
+        let source = |source: &Briefing| match source {
+            Briefing::Weather(place) => format!("brief weather:{place}"),
+            Briefing::Memory => "brief memory".into(),
+            Briefing::Knowledge(folder) => format!("brief knowledge:{folder}"),
+        };
+        let terms = [self.when()].into_iter().chain(options.agent.clone()).chain(options.model.clone());
+        let terms = terms.chain(options.ceiling.map(|ceiling| format!("up to {ceiling}")));
+        Vec::from_iter(terms.chain(allow.iter().map(|rule| format!("allow {rule}"))).chain(briefing.iter().map(source)))
+            .join("; ")
+    }
+
     pub fn next(&self) -> Option<jiff::ZonedDateTime> {
         Some(jiff::Timestamp::from_millisecond(self.due_ms?).ok()?.to_zoned_datetime(self.timing.time_zone().ok()?))
     }
@@ -89,7 +103,7 @@ impl Schedule {
 impl std::fmt::Display for Schedule {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let persona = self.assignment.options.persona.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
-        write!(f, "{}  {persona}{}  ({})", self.id, text::headline(&self.assignment.prompt, 100), self.when())
+        write!(f, "{}  {persona}{}  ({})", self.id, text::headline(&self.assignment.prompt, 100), self.terms())
     }
 }
 
@@ -171,7 +185,9 @@ impl Tidings {
         };
         let denied =
             (!task.denials.is_empty()).then(|| format!(" · {} denied", text::count(task.denials.len(), "request")));
-        let cost = task.usage.and_then(|usage| usage.cost).filter(|cost| cost.0 > 0).map(|cost| format!(" · ~{cost}"));
+        // A persona's task has the cost of its whole conversation.
+        let cost = task.usage.and_then(|usage| usage.cost).filter(|cost| cost.0 > 0 && task.options.persona.is_none());
+        let cost = cost.map(|cost| format!(" · ~{cost}"));
         (tone, format!("{what}{}{}", denied.unwrap_or_default(), cost.unwrap_or_default()))
     }
 

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::Write;
+use unicode_width::UnicodeWidthStr;
 
 /// Text that cannot drive a terminal: controls other than newline and tab become visible.
 pub fn inert(text: &str) -> Cow<'_, str> {
@@ -34,6 +35,11 @@ pub fn headline(text: &str, limit: usize) -> String {
     let text = text.trim();
     let line: String = text.lines().next().unwrap_or_default().chars().take(limit).collect();
     if line.len() < text.len() { format!("{}…", line.trim_end()) } else { line }
+}
+
+/// With spaces up to `cells` cells. Formatting would count a Korean letter as one.
+pub fn padded(text: &str, cells: usize) -> String {
+    format!("{text}{}", " ".repeat(cells.saturating_sub(text.width())))
 }
 
 /// At most about `limit` bytes: a third from the start and the rest from the end, where errors are.
@@ -135,6 +141,11 @@ mod tests {
         ] {
             assert_eq!(inert(text), shown);
         }
+    }
+
+    #[test]
+    fn padding_counts_cells() {
+        assert_eq!([padded("민수", 5), padded("long", 2)], ["민수 ", "long"]);
     }
 
     #[test]

@@ -164,3 +164,8 @@ impl Action {
 pub fn commands() -> impl Iterator<Item = &'static Row> {
     ACTIONS.iter().filter(|row| row.kind == Kind::Command)
 }
+
+/// How a skill or an agent's own command is typed. One that has the name of one of Muster's takes two slashes.
+pub fn their_command(name: &str) -> String {
+    format!("{}{name}", if commands().any(|row| row.name == name) { "//" } else { "/" })
+}

@@ -26,6 +26,8 @@ pub struct Approvals {
     shown: Option<Instant>,
     is_armed: bool,
     top: usize,
+    /// How many of its lines were last in sight.
+    room: usize,
     /// The composer is taking an answer to this request, and this was its draft.
     reply: Option<(ApprovalId, String)>,
 }
@@ -50,6 +52,11 @@ impl Approvals {
     /// What the composer held before it began to take an answer.
     pub fn draft(&self) -> Option<String> {
         self.reply.as_ref().map(|(_, draft)| draft.clone())
+    }
+
+    /// Paging must skip nothing that the user answers for.
+    pub fn page(&self) -> isize {
+        self.room.max(1) as isize
     }
 
     pub fn scroll(&mut self, rows: isize) {
@@ -216,7 +223,7 @@ impl App {
         let Some(head) = self.approvals.queue.front().cloned().filter(|_| area.height > 3) else { return };
         self.approvals.is_armed = self.approvals.shown.get_or_insert_with(Instant::now).elapsed() > ARMING;
         let room = usize::from(area.height - 3);
-        self.approvals.top = self.approvals.top.min(lines.len().saturating_sub(room));
+        (self.approvals.room, self.approvals.top) = (room, self.approvals.top.min(lines.len().saturating_sub(room)));
 
         let title = match &head.request {
             Request::Permission { permission, .. } => {

@@ -83,7 +83,7 @@ impl App {
                     let more = (news.len() > MOST_FACTS)
                         .then(|| (Tone::Info, format!("and {} more", news.len() - MOST_FACTS)));
                     let facts = news.iter().take(MOST_FACTS).map(fact).chain(more).collect();
-                    app.offer("While you were away".into(), facts, vec![choice("review", Self::open_digest)]);
+                    app.present("While you were away".into(), facts, vec![choice("review", Self::open_digest)]);
                 }
                 [only] => app.inform(format!("While you were away: {only}. See /digest.")),
                 _ => app.inform(format!("While you were away: {}. See /digest.", text::count(news.len(), "task"))),
@@ -140,7 +140,7 @@ impl App {
             let row = |it: Schedule| {
                 Pick::new(text::headline(&it.assignment.prompt, 200), "", it.when(), move |app| {
                     let (id, facts) =
-                        (it.id, vec![(Tone::Info, it.assignment.prompt.clone()), (Tone::Info, it.when())]);
+                        (it.id, vec![(Tone::Info, it.assignment.prompt.clone()), (Tone::Info, it.terms())]);
                     app.offer(
                         format!("Delete schedule {id}?"),
                         facts,

@@ -29,8 +29,7 @@ impl App {
             .into_iter()
             .flat_map(|task| task.agents_commands.iter().map(|it| (task.options.agent.as_deref(), it)));
         let theirs = theirs.chain(self.skills().iter().map(|it| (Some("skill"), it))).map(|(owner, command)| {
-            let is_taken = actions::commands().any(|row| row.name == command.name);
-            let name = format!("{}{}", if is_taken { "//" } else { "/" }, command.name);
+            let name = actions::their_command(&command.name);
             Pick::new(name.clone(), &command.about, owner.unwrap_or_default(), move |app| app.begin_command(&name))
         });
         let rows = actions::commands().map(row).chain(theirs).chain(ACTIONS.iter().filter(is_here).map(row)).collect();

@@ -14,8 +14,12 @@ impl App {
     pub fn pick_tool(&mut self) {
         self.request(self.client.further_tools(self.folder.clone()), |app, all| {
             let row = |tool: FurtherTool| {
-                let note =
-                    format!("{}{}", if tool.obstacle.is_some() { "not in use · " } else { "" }, tool.kind.name());
+                let lead = match (tool.kind, &tool.obstacle) {
+                    (_, None) => "",
+                    (FurtherKind::Skill, _) => "slash command only · ",
+                    _ => "not in use · ",
+                };
+                let note = format!("{lead}{}", tool.kind.name());
                 Pick::new(tool.name.clone(), text::headline(&tool.about, 200), note, move |app| app.open_tool(tool))
             };
             app.pick_from("Tools", all.into_iter().map(row).collect());
@@ -25,20 +29,21 @@ impl App {
     fn open_tool(&mut self, FurtherTool { name, kind, about, obstacle }: FurtherTool) {
         let facts = Vec::from_iter(obstacle.map(|why| (Tone::Warning, format!("Not in use: {why}."))));
         match kind {
-            FurtherKind::Skill => self.begin_command(&format!("/{name}")),
+            FurtherKind::Skill => self.begin_command(&super::actions::their_command(&name)),
             FurtherKind::SelfMade => {
                 let [reviewed, deleted] = [name.clone(), name.clone()];
                 let delete = choice("delete", |app| app.command(app.client.remove_tool(app.folder.clone(), deleted)));
-                self.offer(
+                self.present(
                     name,
                     [vec![(Tone::Info, about)], facts].concat(),
                     vec![choice("test and read", |app| app.review_tool(reviewed)), delete],
                 );
             }
-            FurtherKind::Mcp | FurtherKind::BuiltIn => self
-                .request(self.client.describe_tool(self.folder.clone(), name.clone()), |app, text| {
-                    app.offer(name, [facts, vec![(Tone::Info, text)]].concat(), vec![choice("close", |_| {})])
-                }),
+            FurtherKind::Mcp | FurtherKind::BuiltIn => {
+                self.request(self.client.describe_tool(self.folder.clone(), name.clone()), |app, text| {
+                    app.present(name, [facts, vec![(Tone::Info, text)]].concat(), vec![choice("close", |_| {})])
+                })
+            }
         }
     }
 

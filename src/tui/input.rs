@@ -89,7 +89,7 @@ impl App {
         if let Some(overlay) = self
             .overlay
             .take()
-            .filter(|overlay| !(is_typing && matches!(overlay, Overlay::Confirm { .. } | Overlay::Starts(_))))
+            .filter(|overlay| !(is_typing && matches!(overlay, Overlay::Confirm(_) | Overlay::Starts(_))))
         {
             return self.overlay_key(overlay, key, action);
         }
@@ -131,7 +131,7 @@ impl App {
         let goes_on = self.last_stray_key.take().is_some_and(|at| at.elapsed() < TYPING_PAUSE)
             && (is_letter || key.code == KeyCode::Enter);
         let begins = match self.overlay {
-            Some(Overlay::Confirm { .. }) => is_letter,
+            Some(Overlay::Confirm(_)) => is_letter,
             Some(_) => false,
             None => is_letter && action.is_none(),
         };
@@ -143,7 +143,11 @@ impl App {
 
     /// `argument` is what followed a slash command.
     pub fn perform(&mut self, action: Action, argument: &str) {
-        let page = if self.scope() == Scope::Diff { self.diff.page() } else { (self.size.height as isize / 2).max(1) };
+        let page = match self.scope() {
+            Scope::Diff => self.diff.page(),
+            Scope::Approval => self.approvals.page(),
+            _ => (self.size.height as isize / 2).max(1),
+        };
         let message = Some(argument.to_owned()).filter(|text| !text.is_empty());
         match action {
             Action::Accept | Action::AcceptFile | Action::Reject | Action::RejectFile | Action::Try | Action::Files

@@ -14,6 +14,7 @@ use ratatui::layout::{Constraint, Position, Rect};
 use ratatui::style::Style;
 use ratatui::text::Line;
 use ratatui::widgets::{Clear, Widget};
+use std::cell::Cell;
 
 const WIDEST: u16 = 88;
 
@@ -26,12 +27,7 @@ pub fn choice(label: &'static str, act: impl FnOnce(&mut App) + 'static) -> Choi
 }
 
 pub enum Overlay {
-    Confirm {
-        question: String,
-        facts: Vec<(Tone, String)>,
-        choices: Vec<Choice>,
-        index: usize,
-    },
+    Confirm(Offer),
     Picker(Picker),
     Input {
         title: String,
@@ -44,6 +40,16 @@ pub enum Overlay {
     Starts(super::starts::Starts),
 }
 
+pub struct Offer {
+    title: String,
+    question: Option<String>,
+    facts: Vec<(Tone, String)>,
+    choices: Vec<Choice>,
+    index: usize,
+    /// The first line in sight, and how many are. Drawing settles both.
+    view: Cell<(usize, usize)>,
+}
+
 pub enum Purpose {
     /// Runs as it is typed, from this place in the diff.
     Search((usize, usize)),
@@ -52,7 +58,15 @@ pub enum Purpose {
 
 impl App {
     pub fn offer(&mut self, question: String, facts: Vec<(Tone, String)>, choices: Vec<Choice>) {
-        self.overlay = Some(Overlay::Confirm { question, facts, choices, index: 0 });
+        let (title, question) = ("Confirm".into(), Some(question));
+        self.overlay =
+            Some(Overlay::Confirm(Offer { title, question, facts, choices, index: 0, view: Cell::default() }));
+    }
+
+    /// An offer that asks nothing.
+    pub fn present(&mut self, title: String, facts: Vec<(Tone, String)>, choices: Vec<Choice>) {
+        self.overlay =
+            Some(Overlay::Confirm(Offer { title, question: None, facts, choices, index: 0, view: Cell::default() }));
     }
 
     pub fn ask_for(
@@ -78,7 +92,7 @@ impl App {
         let is_way_out = matches!(action, Some(Action::Stop | Action::Compose)) && !key.modifiers.is_empty();
         let is_cancel = key.code == KeyCode::Esc || action == Some(Action::Interrupt) || is_way_out;
         self.overlay = match (overlay, key.code) {
-            (Overlay::Confirm { mut choices, index, .. }, code)
+            (Overlay::Confirm(Offer { mut choices, index, .. }), code)
                 if code == KeyCode::Enter || (choices[0].0 == "quit" && action == Some(Action::Quit)) =>
             {
                 return choices.swap_remove(index).1(self);
@@ -90,12 +104,17 @@ impl App {
             }
             (Overlay::Picker(picker), _) if is_cancel => return self.leave_picker(picker),
             _ if is_cancel => None,
-            (Overlay::Confirm { question, facts, choices, index }, code) => match code {
-                KeyCode::Tab | KeyCode::Right | KeyCode::Down => Some((index + 1) % choices.len()),
-                KeyCode::BackTab | KeyCode::Left | KeyCode::Up => Some((index + choices.len() - 1) % choices.len()),
-                _ => None,
+            (Overlay::Confirm(mut offer), code) => {
+                let (count, (top, page)) = (offer.choices.len(), offer.view.get());
+                match code {
+                    KeyCode::Tab | KeyCode::Right | KeyCode::Down => offer.index = (offer.index + 1) % count,
+                    KeyCode::BackTab | KeyCode::Left | KeyCode::Up => offer.index = (offer.index + count - 1) % count,
+                    KeyCode::PageDown => offer.view.set((top + page, page)),
+                    KeyCode::PageUp => offer.view.set((top.saturating_sub(page), page)),
+                    _ => return,
+                }
+                Some(Overlay::Confirm(offer))
             }
-            .map(|index| Overlay::Confirm { question, facts, choices, index }),
             (Overlay::Picker(picker), _) => return self.picker_key(picker, key),
             (Overlay::Input { title, verb, mut field, purpose }, _) => {
                 match (self.keymap.action(Scope::Composer, key), purpose) {
@@ -160,25 +179,30 @@ impl App {
                     "",
                 );
             }
-            Overlay::Confirm { question, facts, choices, index } => {
+            Overlay::Confirm(Offer { title, question, facts, choices, index, view }) => {
                 let label = |(position, Choice(label, _)): (usize, &Choice)| match position == *index {
                     true => span(&format!("[{}] ", label.replace(' ', "\u{a0}")), theme.accent.bold()),
                     false => span(&format!("\u{a0}{}\u{a0} ", label.replace(' ', "\u{a0}")), theme.muted),
                 };
                 let others =
                     (choices.len() > 1).then(|| wrap(&Vec::from_iter(choices.iter().enumerate().map(label)), width));
+                let question = question.iter().flat_map(|question| wrap(&[span(question, Style::new().bold())], width));
+                let facts = facts.iter().flat_map(|(tone, fact)| self.cards(width).notice(*tone, fact));
+                let head = Vec::from_iter(question.chain(facts));
+                let page = (room + 2).saturating_sub(others.as_ref().map_or(0, Vec::len)).max(1);
+                let top = view.get().0.min(head.len().saturating_sub(page));
+                view.set((top, page));
+                let unseen = head.len().saturating_sub(top + page);
+                let more = if unseen > 0 { format!("↓ {unseen} more lines (pagedown)") } else { String::new() };
                 let keys = [("enter".into(), choices[*index].0)]
                     .into_iter()
-                    .chain(others.as_ref().map(|_| ("tab".into(), "other ways")));
-                let foot = [
-                    vec![Line::default()],
-                    others.unwrap_or_default(),
-                    vec![self.key_hints(keys.chain([("esc".into(), "cancel")])).into()],
-                ]
-                .concat();
-                let facts = facts.iter().flat_map(|(tone, fact)| self.cards(width).notice(*tone, fact));
-                let head = wrap(&[span(question, Style::new().bold())], width).into_iter().chain(facts);
-                ("Confirm", head.take((room + 4).saturating_sub(foot.len()).max(1)).chain(foot).collect::<Vec<_>>())
+                    .chain(others.as_ref().map(|_| ("tab".into(), "other ways")))
+                    .chain((choices[*index].0 != "close").then(|| ("esc".into(), "cancel")));
+                let foot = [Line::styled(more, theme.warning)].into_iter().chain(others.into_iter().flatten());
+                (
+                    &**title,
+                    head.into_iter().skip(top).take(page).chain(foot).chain([self.key_hints(keys).into()]).collect(),
+                )
             }
             Overlay::Picker(picker) => (picker.title, self.picker_lines(picker, width, room)),
             Overlay::Starts(starts) => self.starts_lines(starts, width, room + 4),

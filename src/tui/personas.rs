@@ -75,7 +75,11 @@ impl App {
         }
         let way = |(label, consent)| {
             let (persona, answers) = (persona.clone(), answers.clone());
-            choice(label, move |app| app.command(app.client.introduce(persona, answers, consent)))
+            let said =
+                if consent == Consent::Discard { "Nothing is kept." } else { "Kept. /memory shows and edits it." };
+            choice(label, move |app| {
+                app.request(app.client.introduce(persona, answers, consent), move |app, ()| app.inform(said))
+            })
         };
         let ways = [
             ("keep for this persona", Consent::ThisPersona),

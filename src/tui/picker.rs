@@ -3,11 +3,13 @@
 use super::App;
 use super::overlay::Overlay;
 use super::wrap::{span, spread};
+use crate::protocol::text::padded;
 use nucleo_matcher::pattern::{AtomKind, CaseMatching, Normalization, Pattern};
 use nucleo_matcher::{Config, Matcher, Utf32Str};
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::style::Style;
 use ratatui::text::Line;
+use unicode_width::UnicodeWidthStr;
 
 pub type Act = Box<dyn FnOnce(&mut App)>;
 
@@ -165,13 +167,14 @@ impl App {
         let column = rows
             .iter()
             .filter(|row| !row.about.is_empty())
-            .map(|row| row.name.chars().count())
+            .map(|row| row.name.width())
             .max()
             .unwrap_or(0)
             .min(width / 3);
         let row = |(position, row): (usize, &usize)| {
             let Pick { name, about, note, .. } = &rows[*row];
-            let name = span(&format!("{}{name:<column$} ", if position == *index { "▌" } else { " " }), theme.accent);
+            let name =
+                span(&format!("{}{} ", if position == *index { "▌" } else { " " }, padded(name, column)), theme.accent);
             let line =
                 spread(vec![name, span(about, Style::new())], vec![span(&format!(" {note}"), theme.muted)], width);
             if position == *index { line.style(theme.selection.behind()) } else { line }

@@ -83,9 +83,7 @@ pub async fn describe(server: &str, tool: Option<&str>, kit: &Kit) -> Result<Str
     let resources =
         resources.iter().take(50).map(|it| line(it.uri.clone(), it.description.as_deref().or(Some(&it.name))));
     let templates = templates.iter().map(|it| line(it.uri_template.clone(), it.description.as_deref()));
-    let prompts = prompts
-        .iter()
-        .map(|it| line(format!("{}({})", it.name, argument_names(it).join(", ")), it.description.as_deref()));
+    let prompts = prompts.iter().map(|it| line(format!("{}({})", it.name, signature(it)), it.description.as_deref()));
     let parts = [
         ("Tools. Give one's name alone for its schema", String::from_iter(tools)),
         ("Resources, through mcp_get", resources.chain(templates).collect()),
@@ -101,8 +99,9 @@ pub async fn describe(server: &str, tool: Option<&str>, kit: &Kit) -> Result<Str
     .join("\n\n"))
 }
 
-fn argument_names(prompt: &Prompt) -> Vec<&str> {
-    prompt.arguments.iter().flatten().map(|it| &*it.name).collect()
+fn signature(prompt: &Prompt) -> String {
+    let all = prompt.arguments.iter().flatten();
+    Vec::from_iter(all.map(|it| format!("{}{}", it.name, if it.required == Some(true) { "" } else { "?" }))).join(", ")
 }
 
 pub async fn call(server: &str, tool: &str, arguments: Value, context: &Context) -> Result<Outcome> {
@@ -142,14 +141,19 @@ pub async fn prompt_by_words(server: &str, name: &str, line: &str, context: &Con
         Error::new(format!("{server} has no prompt `{name}`"))
             .hint(format!("It has: {}.", text::some_of(&Vec::from_iter(all.iter().map(|it| &it.name)))))
     };
-    let names = argument_names(all.iter().find(|it| it.name == name).ok_or_else(unknown)?);
+    let found = all.iter().find(|it| it.name == name).ok_or_else(unknown)?;
+    let names = Vec::from_iter(found.arguments.iter().flatten().map(|it| &it.name));
     let mut words = shlex::split(line).unwrap_or_else(|| line.split_whitespace().map(Into::into).collect());
     let rest = words.split_off(names.len().saturating_sub(1).min(words.len())).join(" ");
     let given = names
         .iter()
         .zip(words.into_iter().chain((!rest.is_empty()).then_some(rest)))
         .map(|(name, word)| (name.to_string(), word.into()));
-    prompt(server, name, given.collect(), context).await
+    let given: JsonObject = given.collect();
+    if found.arguments.iter().flatten().any(|it| it.required == Some(true) && !given.contains_key(&it.name)) {
+        return Err(Error::new(format!("/{server}:{name} takes these words: {}", signature(found))));
+    }
+    prompt(server, name, given, context).await
 }
 
 async fn prompt(server: &str, name: &str, arguments: JsonObject, context: &Context) -> Result<Outcome> {

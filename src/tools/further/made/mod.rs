@@ -216,7 +216,10 @@ async fn register(
             );
             return Ok(Outcome::ok("waits for the user", later));
         };
-        reach = WAYS.iter().find(|(label, _)| *label == answer).and_then(|(_, reach)| *reach);
+        let Some((_, chosen)) = WAYS.iter().find(|(label, _)| *label == answer) else {
+            return Ok(Outcome::failed("not accepted", format!("It waits in /tools. The user said: {answer}")));
+        };
+        reach = *chosen;
         if reach.is_none() {
             is_draft.then(|| discard(&draft));
             return Ok(Outcome::failed("refused", format!("Not registered. The user said: {answer}")));
