@@ -64,7 +64,7 @@ fn stdout_carries_only_the_answer_and_nothing_that_drives_a_terminal() {
 
 #[test]
 fn bad_input_gets_one_message_with_the_next_step_and_keeps_the_prompt() {
-    let closed_port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let closed_port = unused_port();
     let down = format!("providers.down = {{ api = 'openai-chat', base_url = 'http://127.0.0.1:{closed_port}/v1' }}");
     let cases: [(&str, &[&str], i32, &str); 9] = [
         ("", &["--model", "mok/mock"], 1, "unknown model `mok/mock`. Did you mean mock/mock?"),

@@ -70,8 +70,7 @@ fn the_reference_server_works_over_stdio_and_gets_no_key() {
 
 #[test]
 fn the_reference_server_works_over_http() {
-    let (world, port) =
-        (World::new(&[]), std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
+    let (world, port) = (World::new(&[]), unused_port());
     world.configure(&format!("mcp.all = {{ url = 'http://127.0.0.1:{port}/mcp?key=in-the-address' }}"));
     let refusal = world.results(vec![describe("all")], &[]).remove(0);
     assert!(refusal.contains("`all` failed") && !refusal.contains("in-the-address"), "{refusal}");

@@ -41,6 +41,12 @@ pub fn assert_lacks(text: impl ToString, part: &str) {
     assert!(!text.contains(part), "did not expect {part:?} in:\n{text}");
 }
 
+/// It lies below those that the system hands out, so no other test's server takes it meanwhile.
+pub fn unused_port() -> u16 {
+    let mut ports = std::iter::repeat_with(|| fastrand::u16(20_000..30_000));
+    ports.find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
 /// A `sleep` that no other test runs, so that it can be looked for among all processes.
 pub struct Sleeper(String);
 

@@ -11,7 +11,7 @@ pub struct Sshd {
 impl Sshd {
     pub fn start(world: &World) -> Self {
         let keys = world.stage().display().to_string();
-        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = super::unused_port();
         world.sh(&format!("cd {keys}; ssh-keygen -qt ed25519 -N '' -f host; ssh-keygen -qt ed25519 -N '' -f user"));
         let variables: std::collections::BTreeMap<_, _> = world.variables.iter().cloned().collect();
         let variables: String = variables.iter().map(|(name, value)| format!(" \"{name}={value}\"")).collect();
