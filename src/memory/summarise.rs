@@ -67,9 +67,8 @@ impl Summariser<'_> {
         Ok((leaf, parts.next().filter(|it| !it.is_empty()).map_or(standing, Into::into)))
     }
 
-    /// The oldest of the lowest pairs, which keeps the tree shallow and the recent past in most detail.
     async fn merge(&self, in_force: &[Summary]) -> Result<Summary> {
-        let [a, b] = in_force.array_windows().min_by_key(|[a, b]| a.level.max(b.level)).expect("there are several");
+        let [a, b] = to_merge(in_force);
         let share = context::share(self.room);
         let part = |it: &Summary| {
             let mark = if it.is_corrected { " corrected-by=\"user\"" } else { "" };
@@ -78,6 +77,11 @@ impl Summariser<'_> {
         let text = filled(&self.door.ask(&brief(include_str!("merge.md"), share), &(part(a) + &part(b))).await?)?;
         Ok(Summary { level: a.level.max(b.level) + 1, first: a.first, last: b.last, text, ..Summary::default() })
     }
+}
+
+/// Each merge loses detail. Equals go first, the lowest and oldest of them, which keeps the tree shallow.
+fn to_merge(in_force: &[Summary]) -> &[Summary; 2] {
+    in_force.array_windows().min_by_key(|[a, b]| (a.level != b.level, a.level.max(b.level))).expect("there are several")
 }
 
 fn brief(template: &str, share: usize) -> String {
@@ -89,4 +93,24 @@ fn filled(summary: &str) -> Result<String> {
         .filter(|it| !it.is_empty())
         .map(Into::into)
         .ok_or_else(|| Error::new("the model's summary was empty"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tree_stays_shallow() {
+        let mut top = Vec::new();
+        for number in 0..10_000 {
+            top.push(Summary { first: ItemId(number), ..Summary::default() });
+            if top.len() > MOST_SUMMARIES {
+                let [a, b] = to_merge(&top).clone();
+                let place = top.iter().position(|it| it.first == a.first).unwrap();
+                top.remove(place + 1);
+                top[place].level = a.level.max(b.level) + 1;
+            }
+        }
+        assert!(top.iter().all(|it| it.level < 20), "{top:?}");
+    }
 }
