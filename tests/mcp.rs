@@ -182,6 +182,7 @@ fn a_skill_is_a_slash_command_and_its_scripts_run_in_the_sandbox() {
         assert!(result.contains(part) && !result.contains("hidden"), "{result}");
     }
 
+    assert_has(world.muster(&["tool", "show", "broken"]).exits(1).stderr, "broken/SKILL.md");
     let mut terminal = world.open(&[]);
     terminal.sees("broken/SKILL.md");
     terminal.press("\x10pdf");

@@ -50,10 +50,11 @@ pub fn run(Arguments { action, workdir }: Arguments) -> Result<Printed> {
             };
             Ok(Printed::new(String::from_iter(all.iter().map(row)), json!(all)))
         }
-        Action::Show { name } => client
-            .describe_tool(workdir, name.clone())
-            .await
-            .map(|text| Printed::new(&text, json!({"name": name, "text": text}))),
+        Action::Show { name } => {
+            client.overview(workdir.clone()).await?.warnings.iter().for_each(say);
+            let text = client.describe_tool(workdir, name.clone()).await?;
+            Ok(Printed::new(&text, json!({"name": name, "text": text})))
+        }
         Action::Accept { name, everywhere, .. } => {
             let said = client
                 .accept_tool(workdir, name.clone(), Some(if everywhere { Reach::User } else { Reach::Project }))
