@@ -251,7 +251,7 @@ pub fn stated(realm: Realm, kind: MemoryKind, text: &str, after: ItemId) -> Resu
 /// A memory may go to any model that the user talks to later.
 fn check(text: &str) -> Result<&str> {
     let key = pattern!(
-        r"\b(?:sk-[\w-]{20,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|AKIA[A-Z0-9]{16}|AIza[\w-]{30,}|xox[abps]-[\w-]{10,}|hf_\w{30,})|PRIVATE KEY-----"
+        r"(?-u)\b(?:sk-[\w-]{20,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|AKIA[A-Z0-9]{16}|AIza[\w-]{30,}|xox[abps]-[\w-]{10,}|hf_\w{30,})|PRIVATE KEY-----"
     );
     let fault = match text.len() {
         0 => Error::new("the memory is empty"),

@@ -82,7 +82,9 @@ impl Script {
         let fault = match () {
             _ if !self.source.starts_with("#!") => Some("its source must begin with a #! line"),
             _ if self.description.trim().is_empty() => Some("it has no description"),
-            _ if !pattern!(r"^\.?\w{0,12}$").is_match(&self.extension) => Some("its extension must be a few letters"),
+            _ if !pattern!(r"(?-u)^\.?\w{0,12}$").is_match(&self.extension) => {
+                Some("its extension must be a few letters")
+            }
             _ if toml::to_string(self)?.len() > LARGEST || self.tests.len() > MOST_TESTS => {
                 Some("it is over 100 kB, or has over 50 tests")
             }
