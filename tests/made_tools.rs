@@ -104,8 +104,8 @@ fn paging_shows_every_line_of_its_source_and_a_typed_answer_keeps_the_draft() {
     terminal.sees("^y answer");
     terminal.press(ANSWER);
     terminal.sees("esc later");
-    let mut seen = terminal.text();
-    while let Some(more) = regex::Regex::new(r"↓ \d+ more lines").unwrap().find(&terminal.text()) {
+    let (mut seen, unseen) = (terminal.text(), regex::Regex::new(r"↓ \d+ more lines").unwrap());
+    while let Some(more) = unseen.find(&terminal.text()) {
         terminal.press("\x1b[6~");
         terminal.loses(more.as_str());
         seen += &terminal.text();
