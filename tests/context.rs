@@ -56,6 +56,11 @@ fn d4_a_fact_from_the_third_turn_is_found_at_the_last_and_the_goal_and_rules_sta
         let sql = "SELECT (SELECT count(*) FROM turns) * (record ->> 'state' = 'idle') FROM tasks";
         database.query_row(sql, [], |row| row.get::<_, i64>(0)).unwrap()
     };
+    // The screen may lag behind the store, and then asks first.
+    let quit = |terminal: &mut Terminal| {
+        terminal.press(&QUIT.repeat(2));
+        assert_eq!(terminal.ends(), 0);
+    };
     for number in 2..turns {
         terminal.say(&match number {
             3 => "The vault's code word is marzipan-41".into(),
@@ -66,14 +71,14 @@ fn d4_a_fact_from_the_third_turn_is_found_at_the_last_and_the_goal_and_rules_sta
             if number % 2 == 0 {
                 world.kill_all()
             } else {
-                terminal.quit()
+                quit(&mut terminal)
             }
             eventually(|| world.processes().is_empty(), String::new);
             terminal = world.open(&["--resume", "1"]);
         }
         assert_fit(&world.model.take_requests());
     }
-    terminal.quit();
+    quit(&mut terminal);
 
     let look = |step: Step| {
         world.model.script(ANY_TURN, [vec![step]]);

@@ -157,7 +157,9 @@ impl Terminal {
 
     #[track_caller]
     pub fn ends(&mut self) -> u32 {
-        eventually(|| self.child.try_wait().unwrap().is_some(), || "the workstation did not end".into());
+        let emulator = self.emulator.clone();
+        let failure = || format!("the workstation did not end:\n{}", emulator.lock().unwrap().screen().contents());
+        eventually(|| self.child.try_wait().unwrap().is_some(), failure);
         self.child.wait().unwrap().exit_code()
     }
 
