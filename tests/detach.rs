@@ -195,7 +195,7 @@ fn a_second_workstation_answers_the_firsts_requests_and_sees_it_die() {
     second.answer("wants to use the network", "y");
     world.model.await_request("go", 2);
     second.sees("wants to use the network");
-    first.signal(Signal::KILL);
+    first.crash();
     second.sees("Muster ended during this turn");
     second.loses("wants to use the network");
 }

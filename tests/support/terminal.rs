@@ -150,9 +150,17 @@ impl Terminal {
         self.master.resize(PtySize { rows, cols, ..PtySize::default() }).unwrap();
     }
 
+    fn pid(&self) -> rustix::process::Pid {
+        rustix::process::Pid::from_raw(self.child.process_id().unwrap() as i32).unwrap()
+    }
+
     pub fn signal(&self, signal: rustix::process::Signal) {
-        let pid = rustix::process::Pid::from_raw(self.child.process_id().unwrap() as i32).unwrap();
-        rustix::process::kill_process(pid, signal).unwrap();
+        rustix::process::kill_process(self.pid(), signal).unwrap();
+    }
+
+    /// Kills both of its processes at once. Otherwise the hang-up can reach the second first, and it stops in good order.
+    pub fn crash(&self) {
+        rustix::process::kill_process_group(self.pid(), rustix::process::Signal::KILL).unwrap();
     }
 
     #[track_caller]
