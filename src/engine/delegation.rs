@@ -43,9 +43,7 @@ impl Live {
                     .map(|name| (name.into(), name.into()));
                 options.model = Some(model.name);
             }
-            Kind::Shell if options.tools.as_ref().is_none_or(|tools| tools.iter().any(|tool| tool == "bash")) => {
-                options.model = None
-            }
+            Kind::Shell if options.offers("bash") => options.model = None,
             Kind::Shell => return Err(Error::new("this task may not run commands")),
             Kind::External(_) if self.is_idle_work() => {
                 return Err(Error::new("idle work has a ceiling, which an external agent cannot keep"));

@@ -94,7 +94,7 @@ impl Keeper {
     /// What always goes along. The principles that sleep drew fill only the places that the user's own leave.
     pub fn pinned(&self) -> Result<Vec<Memory>> {
         let mut all = self.memories.pinned(&self.realms())?;
-        let mut count = all.iter().filter(|it| it.kind == MemoryKind::Principle && it.is_said).count();
+        let mut count = count_users_principles(&all);
         all.retain(|it| it.kind != MemoryKind::Principle || it.is_said || (count += 1, count <= MOST_PRINCIPLES).1);
         Ok(all)
     }
@@ -102,8 +102,7 @@ impl Keeper {
     /// What the user gives to Muster itself. `after` is the latest item.
     pub fn add(&self, realm: Realm, kind: MemoryKind, text: &str, after: ItemId) -> Result<Memory> {
         let memory = stated(realm, kind, text, after)?;
-        let principles = self.pinned()?.into_iter().filter(|it| it.kind == MemoryKind::Principle && it.is_said);
-        if kind == MemoryKind::Principle && principles.count() >= MOST_PRINCIPLES {
+        if kind == MemoryKind::Principle && count_users_principles(&self.pinned()?) >= MOST_PRINCIPLES {
             return Err(Error::new(format!("you have {MOST_PRINCIPLES} principles already")).hint("Forget one first."));
         }
         self.keep(memory, None)
@@ -195,6 +194,10 @@ impl Keeper {
         }
         self.memories.save(&memory, older).map(|()| memory)
     }
+}
+
+fn count_users_principles(pinned: &[Memory]) -> usize {
+    pinned.iter().filter(|it| it.kind == MemoryKind::Principle && it.is_said).count()
 }
 
 /// Nothing inferred overwrites the user's word, and nothing older a newer.

@@ -53,8 +53,9 @@ impl Library {
                     Ok(reading) => reading,
                     Err(error) => {
                         // What it said before must not be cited as what it says.
-                        let mut outdated = known.remove(&source).map(|it| Document { is_indexed: false, ..it });
-                        self.documents.save(outdated.iter_mut().map(|document| (document, None)))?;
+                        if let Some(before) = known.remove(&source) {
+                            self.documents.save([(&mut Document { is_indexed: false, ..before }, None)].into_iter())?;
+                        }
                         filed.push(Filed { source, document: None, remark: Some(error.to_string()) });
                         continue;
                     }

@@ -160,6 +160,10 @@ pub struct Options {
 }
 
 impl Options {
+    pub fn offers(&self, tool: &str) -> bool {
+        self.tools.as_ref().is_none_or(|chosen| chosen.iter().any(|name| name == tool))
+    }
+
     /// The agent's name, if it is another maker's program.
     pub fn external(&self) -> Option<&str> {
         self.agent.as_deref().filter(|agent| !matches!(*agent, "muster" | "shell"))

@@ -235,7 +235,9 @@ impl App {
             }
             Event::Task { .. } => {}
             Event::Item { task, item } => {
-                self.transcripts.get_mut(&task).into_iter().for_each(|transcript| transcript.put((*item).clone()))
+                if let Some(transcript) = self.transcripts.get_mut(&task) {
+                    transcript.put(*item)
+                }
             }
             Event::Append { task, item, offset, text } => {
                 self.transcripts

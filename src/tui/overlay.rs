@@ -58,15 +58,23 @@ pub enum Purpose {
 
 impl App {
     pub fn offer(&mut self, question: String, facts: Vec<(Tone, String)>, choices: Vec<Choice>) {
-        let (title, question) = ("Confirm".into(), Some(question));
-        self.overlay =
-            Some(Overlay::Confirm(Offer { title, question, facts, choices, index: 0, view: Cell::default() }));
+        self.open_offer("Confirm".into(), Some(question), facts, choices);
     }
 
     /// An offer that asks nothing.
     pub fn present(&mut self, title: String, facts: Vec<(Tone, String)>, choices: Vec<Choice>) {
+        self.open_offer(title, None, facts, choices);
+    }
+
+    fn open_offer(
+        &mut self,
+        title: String,
+        question: Option<String>,
+        facts: Vec<(Tone, String)>,
+        choices: Vec<Choice>,
+    ) {
         self.overlay =
-            Some(Overlay::Confirm(Offer { title, question: None, facts, choices, index: 0, view: Cell::default() }));
+            Some(Overlay::Confirm(Offer { title, question, facts, choices, index: 0, view: Cell::default() }));
     }
 
     pub fn ask_for(
