@@ -26,3 +26,7 @@ lint:
 	cargo fmt --check
 	cargo clippy --all-targets --locked -- -D warnings
 	shellcheck scripts/* .ci/run benches/flags/fetch tests/agents/acp tests/agents/record tests/agents/replay
+	target/tools/python/bin/ruff check --no-cache tests/clients
+	PYTHONPATH=target/tools/python /usr/bin/python3 -m mypy --cache-dir target/tmp/mypy --check-untyped-defs --ignore-missing-imports tests/clients
+	target/tools/node_modules/.bin/oxlint --deny-warnings tests/clients
+	target/tools/node_modules/.bin/tsc --project tests/clients

@@ -151,7 +151,7 @@ fn a_persona_keeps_its_limits_in_another_project_and_leaves_its_schedules_rules_
     assert_has(world.model.await_request("hello", 3).last_said(), "Dentist on Friday");
     let request = world.model.await_request("hello", 4);
     assert_has(&request.results()[0], "was denied");
-    let ceiling = "SELECT record ->> '$.options.ceiling' FROM tasks WHERE id = 2";
+    let ceiling = "SELECT record ->> '$.options.ceilings.usd' FROM tasks WHERE id = 2";
     assert_eq!(world.database().query_row(ceiling, [], |row| row.get(0)), Ok(5_000_000_000_i64));
     assert_has(world.sh("muster schedule list"), "allow open_link; brief knowledge:plans");
     stop(serve);

@@ -106,7 +106,7 @@ fn usage_errors_and_missing_things_have_their_codes() {
     ];
     cases.into_iter().for_each(|(arguments, code)| drop(world.muster(arguments).exits(code)));
     assert_has(world.muster(&["tsak", "list"]).exits(64).stderr, "Did you mean `task`?");
-    assert_has(world.muster(&["loop"]).exits(64).stderr, "no command `loop`");
+    assert_has(world.muster(&["lopo"]).exits(64).stderr, "Did you mean `loop`?");
     assert_has(&world.muster(&["task", "undo", "9", "--json"]).exits(66).json()["error"], "no task 9");
     assert_eq!(world.muster(&["run", "x", "--workdir", "missing", "--json"]).json()["filesChanged"], Value::Null);
 }

@@ -46,7 +46,6 @@ fn a_missing_agent_is_exit_3_with_how_to_install_it() {
 fn what_cannot_reach_an_agent_is_refused_by_name() {
     let world = world("reply hi");
     assert_has(&run(&world, "fake", &["--no-tools"]).exits(64).json()["error"], "fake cannot be run with --no-tools");
-    assert_has(&run(&world, "fake", &["--max-usd", "1"]).exits(64).json()["error"], "fake makes its own calls");
     assert_has(
         &run(&world, "fake", &["--model", "x/y"]).exits(3).json()["error"],
         "fake failed: it offers no choice of model",

@@ -338,5 +338,8 @@ fn a_ceiling_lowers_the_output_limit_and_then_stops_the_task() {
     assert_has(&report["error"], "ceiling of $0.0200");
     assert!((0.001..=0.02).contains(&report["modelEvidence"]["costUsd"].as_f64().unwrap()));
     assert!(world.model.requests("go")[0].body["max_tokens"].as_u64().unwrap() < 1000);
-    assert_has(world.run([], &["--max-usd", "1", "--model", "other/x"]).exits(1).stderr, "needs the price of other/x");
+    assert_has(
+        world.run([], &["--max-usd", "1", "--model", "other/x"]).exits(1).stderr,
+        "the price of other/x is unknown",
+    );
 }

@@ -11,7 +11,7 @@ pub async fn attach(message: &str, offered: &[String], context: &Context) -> Res
     for path in Vec::from_iter(paths(message).filter(|path| seen.insert(path.clone())).take(20 * MOST_FILES)) {
         let call =
             Call { name: "read".into(), arguments: serde_json::json!({"path": path}).to_string(), ..Call::default() };
-        let read = async { tools::admit(&call, offered, &bench.task).await?.run(context).await };
+        let read = async { tools::admit(&call, offered, context).await?.run(context).await };
         match read.await {
             Ok(outcome) if attached < MOST_FILES => {
                 let text = format!(

@@ -38,7 +38,10 @@ impl Agent for Own {
 impl Own {
     async fn work(&self, bench: &Arc<Bench>) -> Result<()> {
         let task = &bench.task;
-        let tools = || tools::specs(|name| self.tools.iter().any(|offered| offered == name));
+        let tools = || {
+            let hosts = self.kit.host_tools.iter().map(|tool| tool.spec.clone());
+            tools::specs(|name| self.tools.iter().any(|offered| offered == name)).into_iter().chain(hosts).collect()
+        };
         let preamble = task
             .preamble(|| Preamble {
                 system: prompt::system(&bench.workspace, self.rank, &self.tools, &self.kit),
@@ -145,9 +148,10 @@ impl Own {
             let mut runs = Vec::new();
             for item in together {
                 let Some(call) = as_call(item) else { continue };
-                let admitted = tools::admit(call, &self.tools, &bench.task).await;
+                let context = self.context(bench, item);
+                let admitted = tools::admit(call, &self.tools, &context).await;
                 set_state(&bench.task, item, CallState::Running { output: String::new() }).await?;
-                runs.push(run_call(self.context(bench, item), item, admitted));
+                runs.push(run_call(context, item, admitted));
             }
             all_wrong &= !try_join_all(runs).await?.contains(&true);
         }

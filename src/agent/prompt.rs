@@ -28,9 +28,12 @@ pub fn system(workspace: &Workspace, rank: Rank, tools: &[String], kit: &Kit) ->
     } else {
         String::new()
     };
+    let hosts =
+        kit.instructions.as_ref().map(|text| format!("\n\nFrom the program that the user talks through:\n{text}"));
     format!(
-        "{}{further}{}",
+        "{}{further}{}{}",
         prompt.trim_end(),
-        instructions::down_to(&workspace.project, root, &workspace.subdir, |_| true)
+        instructions::down_to(&workspace.project, root, &workspace.subdir, |_| true),
+        hosts.unwrap_or_default()
     )
 }

@@ -131,6 +131,7 @@ fn status(settings: &Settings) -> Printed {
     let source = |name| Some((name, KeySource::of(&provider::table(settings, name)?)));
     let sources = Vec::from_iter(provider::names(settings).into_iter().filter_map(source));
     let kind = |source: &KeySource| match source {
+        KeySource::Lent => json!("host"),
         KeySource::Command(_) => json!("command"),
         KeySource::Variable(_) => json!("variable"),
         KeySource::Stored(store) => json!(store),

@@ -1,12 +1,15 @@
 //! Parses arguments, wires the parts together, and prints. Stdout carries only the result.
 
+mod acp;
 mod auth;
+mod budget;
 mod checkpoint;
 mod choice;
 mod clean;
 mod config;
 mod doctor;
 mod idle;
+mod issues;
 mod knowledge;
 mod manual;
 mod memory;
@@ -69,8 +72,14 @@ enum Command {
     Tool(Reporting<tool::Arguments>),
     /// Run tasks later or regularly, or have a persona speak first
     Schedule(Reporting<schedule::Arguments>),
-    /// Run the schedules without a terminal
+    /// Show spending, set ceilings, verify receipts, or compare two runs
+    Budget(Reporting<budget::Arguments>),
+    /// Queue issues, and take each through explorer, implementer, tester and reviewer
+    Loop(issues::Arguments),
+    /// Serve gRPC, and run the schedules and the issue loop without a terminal
     Serve(serve::Arguments),
+    /// Be an agent for an editor, over ACP on stdin and stdout
+    Acp(acp::Arguments),
     /// Keep the backlog for idle work, or do that work now
     Idle(Reporting<idle::Arguments>),
     /// Say what schedules and idle work have done, and what waits for review
@@ -140,7 +149,7 @@ fn exit_code(error: &Error) -> u8 {
     match error.kind {
         ErrorKind::Other | ErrorKind::Elsewhere(_) => 1,
         ErrorKind::Checks => VERIFICATION_FAILED,
-        ErrorKind::Agent | ErrorKind::Overflow | ErrorKind::Ceiling => 3,
+        ErrorKind::Agent | ErrorKind::Overflow | ErrorKind::Ceiling(_) => 3,
         ErrorKind::Usage => USAGE,
         ErrorKind::NoSuchTask => 66,
         ErrorKind::Credentials => 78,
@@ -186,6 +195,9 @@ pub fn main() -> ExitCode {
         Some(Command::Checkpoint(command)) => command.finish(checkpoint::run),
         Some(Command::Tool(command)) => command.finish(tool::run),
         Some(Command::Schedule(command)) => command.finish(schedule::run),
+        Some(Command::Budget(command)) => command.finish(budget::run),
+        Some(Command::Loop(arguments)) => issues::run(arguments),
+        Some(Command::Acp(arguments)) => print(acp::run(arguments), Format::Text),
         Some(Command::Serve(arguments)) => print(serve::run(arguments), Format::Text),
         Some(Command::Idle(command)) => command.finish(idle::run),
         Some(Command::Digest(command)) => command.finish(idle::digest),
@@ -204,13 +216,10 @@ pub fn main() -> ExitCode {
 
 /// A first word that is no command is a prompt, so a slip would become a paid call.
 fn mistaken_command(parser: &clap::Command, word: &str) -> Option<Error> {
-    const RESERVED: [&str; 2] = ["acp", "loop"];
-    let mut commands = parser.get_subcommands().flat_map(clap::Command::get_name_and_visible_aliases);
-    let advice = match commands.find(|command| strsim::damerau_levenshtein(command, word) == 1) {
-        Some(command) => format!("Did you mean `{command}`?"),
-        None => RESERVED.contains(&word).then(|| "See `muster --help`.".to_owned())?,
-    };
-    let hint = format!("{advice} To send it as a prompt: muster -- {word}");
+    let commands = Vec::from_iter(parser.get_subcommands().flat_map(clap::Command::get_name_and_visible_aliases));
+    let meant =
+        commands.iter().find(|command| strsim::damerau_levenshtein(command, word) == 1 && !commands.contains(&word))?;
+    let hint = format!("Did you mean `{meant}`? To send it as a prompt: muster -- {word}");
     Some(Error::new(format!("there is no command `{word}`")).hint(hint).kind(ErrorKind::Usage))
 }
 

@@ -29,18 +29,27 @@ impl Progress {
         match event {
             Event::Item { task, item } if self.tasks.contains_key(&task) => self.item(task, *item),
             Event::Removed { task, item } => drop(self.held.remove(&(task, item))),
-            // The engine also reports on tasks that it recovered at its start.
-            Event::Task { task }
-                if self.roots.contains(&task.id)
-                    || task.parent.is_some_and(|parent| self.tasks.contains_key(&parent)) =>
-            {
-                self.task(*task).await
-            }
+            Event::Task { task } if self.is_ours(&task) => self.task(*task).await,
             _ => {}
         }
     }
 
-    pub fn finish(mut self) {
+    /// As a line of JSON on stdout. Call it before `show`.
+    pub fn echo(&self, number: u64, event: &Event) {
+        let is_new = matches!(event, Event::Task { task } if self.is_ours(task));
+        if is_new || event.task().is_some_and(|task| self.tasks.contains_key(&task)) {
+            let mut line = serde_json::json!(event);
+            line["seq"] = number.into();
+            super::print(Ok(super::Printed::new("", line)), super::Format::Json);
+        }
+    }
+
+    /// The engine also reports on tasks that it recovered at its start.
+    fn is_ours(&self, task: &Task) -> bool {
+        self.roots.contains(&task.id) || task.parent.is_some_and(|parent| self.tasks.contains_key(&parent))
+    }
+
+    pub fn finish(&mut self) {
         let sub_agents: Vec<_> = self.tasks.keys().copied().filter(|id| self.roots != [*id]).collect();
         sub_agents.into_iter().for_each(|id| self.release(id));
     }

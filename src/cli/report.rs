@@ -225,6 +225,6 @@ pub fn model_json(task: &Task) -> Option<Value> {
         "totalTokens": usage.map(|usage| usage.input + usage.output),
         "cachedTokens": usage.map(|usage| usage.cache_read),
         "costUsd": cost.map(|cost| cost.usd()),
-        "costBasis": cost.map(|_| "estimated"),
+        "costBasis": cost.map(|_| task.basis),
     }))
 }

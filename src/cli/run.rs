@@ -6,8 +6,8 @@ use super::{Printed, say, setup, with_engine};
 use crate::config::Trust;
 use crate::engine::{Setup, Watch};
 use crate::protocol::{
-    self, CheckSpec, Client, Context, Effort, Error, ErrorKind, Gate, Landing, Money, Options, Result, Selection,
-    State, Task, TaskId, Verdict,
+    self, CheckSpec, Client, Context, Effort, Error, ErrorKind, Gate, Landing, Options, Result, Selection, State, Task,
+    TaskId, Verdict,
 };
 use crate::tools::Rule;
 use crate::workspace::Location;
@@ -70,27 +70,47 @@ pub struct Flags {
     /// Apply this verdict too, and exit 0 for it; repeatable
     #[arg(long, value_name = "VERDICT", value_parser = ["verified", "unverified", "suspect", "no-regressions", "failed"])]
     accept: Vec<String>,
-    /// Allow without asking: network, fetch, push, pull_request, trust, private, mcp, a tool's name, or NAME(GLOB); repeatable
-    #[arg(long, value_name = "RULE")]
-    allow: Vec<Rule>,
-    /// Make no call that could take the task and its sub-agents past this many dollars
-    #[arg(long, value_name = "X", value_parser = positive)]
-    max_usd: Option<f64>,
+    #[command(flatten)]
+    powers: Powers,
+    #[command(flatten)]
+    limits: super::budget::Limits,
     /// Stop after this many seconds, checks included
     #[arg(long, value_name = "S", value_parser = positive)]
     timeout: Option<f64>,
-    /// Trust the project's .muster.toml, .mcp.json, skills and settings for external agents, for this run
-    #[arg(long)]
-    trust: bool,
-    /// Run commands unconfined, without asking
-    #[arg(long)]
-    no_sandbox: bool,
+    /// Print every event as a line of JSON, and the report as the last
+    #[arg(long, conflicts_with = "json")]
+    events: bool,
     /// Print changes to files as they happen
     #[arg(long)]
     watch: bool,
     /// Watch by looking every MS milliseconds, for file systems without events
     #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u64).range(1..))]
     poll: Option<u64>,
+}
+
+/// What work that nobody watches may do.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Powers {
+    /// Allow without asking: network, fetch, push, pull_request, trust, private, mcp, a tool's name, or NAME(GLOB); repeatable
+    #[arg(long, value_name = "RULE", global = true)]
+    allow: Vec<Rule>,
+    /// Trust the project's .muster.toml, .mcp.json, skills and settings for external agents, for this run
+    #[arg(long, global = true)]
+    trust: bool,
+    /// Run commands unconfined, without asking
+    #[arg(long, global = true)]
+    no_sandbox: bool,
+}
+
+impl Powers {
+    pub fn setup(&self, folder: &Path) -> Result<Setup> {
+        let setup = setup()?;
+        let trust =
+            if self.trust { Trust::current(&Location::of(folder, &setup.paths)?.root)? } else { Trust::default() };
+        let allow = self.allow.iter().cloned().chain("trust".parse().ok().filter(|_| self.trust)).collect();
+        Ok(Setup { trust, allow, no_sandbox: self.no_sandbox, ..setup })
+    }
 }
 
 fn check(text: &str) -> Result<CheckSpec, &'static str> {
@@ -121,7 +141,7 @@ pub fn run(arguments: Arguments) -> Printed {
             flags.follow(client, &workdir, begin).await
         })
     };
-    run().unwrap_or_else(Report::of_error).print()
+    flags.print(run())
 }
 
 pub enum Next {
@@ -157,7 +177,7 @@ pub fn resume(id: TaskId, next: Next, flags: Flags) -> Printed {
             flags.follow(client, &task.root, begin).await
         })
     };
-    run().unwrap_or_else(Report::of_error).print()
+    flags.print(run())
 }
 
 fn message(given: String) -> Result<String> {
@@ -176,10 +196,16 @@ impl Flags {
             effort: self.effort.or(options.effort),
             checks: if self.check.is_empty() { options.checks } else { self.check.clone() },
             repairs: self.repairs.or(options.repairs),
-            ceiling: self.max_usd.map(Money::from_usd).or(options.ceiling),
+            ceilings: options.ceilings.into_iter().chain(self.limits.ceilings()).collect(),
             applies_itself: options.applies_itself && !self.review,
             ..options
         }
+    }
+
+    fn print(&self, report: Result<Report>) -> Printed {
+        let printed = report.unwrap_or_else(Report::of_error).print();
+        let last = || format!("{}\n", serde_json::json!({"event": "report", "report": printed.json})).into();
+        Printed { text: if self.events { last() } else { printed.text.clone() }, ..printed }
     }
 
     /// Each agent with each model. The shell agent has no model, so it enters once.
@@ -198,16 +224,12 @@ impl Flags {
     }
 
     fn setup(&self, folder: &Path) -> Result<Setup> {
-        let setup = setup()?;
-        let trust =
-            if self.trust { Trust::current(&Location::of(folder, &setup.paths)?.root)? } else { Trust::default() };
         let watch = match self.poll {
             Some(millis) => Watch::Poll(Duration::from_millis(millis)),
             None if self.watch => Watch::Events,
             None => Watch::Off,
         };
-        let allow = self.allow.iter().cloned().chain("trust".parse().ok().filter(|_| self.trust)).collect();
-        Ok(Setup { trust, watch, allow, no_sandbox: self.no_sandbox, ..setup })
+        Ok(Setup { watch, ..self.powers.setup(folder)? })
     }
 
     /// Prints the tasks' progress until they are over, then applies the best result if its verdict allows.
@@ -241,7 +263,8 @@ impl Flags {
                 _ = terminate.recv() => "it was terminated".to_owned(),
                 _ = hangup.recv(), if cut_short.is_none() => "its terminal went away".to_owned(),
                 _ = &mut deadline, if cut_short.is_none() => format!("it timed out after {} s", self.timeout.unwrap_or_default()),
-                Some((_, event)) = events.recv() => {
+                Some((number, event)) = events.recv() => {
+                    self.events.then(|| progress.echo(number, &event));
                     progress.show(event).await;
                     continue;
                 }
@@ -276,6 +299,9 @@ impl Flags {
         let mut report = reports.remove(0);
         report.candidates = reports;
         self.apply(client, ranked[0], &mut report).await;
+        while let Some((number, event)) = events.try_recv().ok().filter(|_| self.events) {
+            progress.echo(number, &event);
+        }
         report.is_acceptable = self.accept.iter().any(|verdict| verdict == report.verdict.name());
         Ok(report)
     }

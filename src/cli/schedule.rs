@@ -1,7 +1,7 @@
 //! `muster schedule`
 
 use super::{Printed, run, say, setup, with_engine};
-use crate::protocol::{Assignment, Briefing, Money, Options, Result, Schedule, ScheduleId, Timing};
+use crate::protocol::{Assignment, Briefing, Options, Result, Schedule, ScheduleId, Timing};
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
@@ -52,9 +52,8 @@ struct Addition {
     /// Allow this without asking, in its runs alone; repeatable
     #[arg(long, value_name = "RULE")]
     allow: Vec<String>,
-    /// The ceiling of each run, in dollars
-    #[arg(long, value_name = "X", value_parser = run::positive)]
-    max_usd: Option<f64>,
+    #[command(flatten)]
+    limits: super::budget::Limits,
     /// Work in this folder
     #[arg(long, value_name = "DIR", default_value = ".")]
     workdir: PathBuf,
@@ -72,10 +71,9 @@ fn briefing(text: &str) -> Result<Briefing, &'static str> {
 pub fn run(arguments: Arguments) -> Result<Printed> {
     with_engine(setup()?, async |client| match arguments.action.unwrap_or(Action::List) {
         Action::Add(addition) => {
-            let Addition { task, at, every, cron, zone, persona, brief, agent, model, allow, max_usd, workdir } =
+            let Addition { task, at, every, cron, zone, persona, brief, agent, model, allow, limits, workdir } =
                 *addition;
-            let options =
-                Options { persona, agent, model, ceiling: max_usd.map(Money::from_usd), ..Options::default() };
+            let options = Options { persona, agent, model, ceilings: limits.ceilings(), ..Options::default() };
             let assignment = Assignment { prompt: task, options, allow, briefing: brief };
             let schedule = client.add_schedule(workdir, assignment, Timing { at, every, cron, zone }).await?;
             say("It runs while a workstation is open in this project, or `muster serve` runs.");

@@ -5,7 +5,7 @@ use crate::config::Config;
 use crate::engine::{Attendance, Setup, Watch};
 use crate::host::{self, Claim};
 use crate::process::Foreground;
-use crate::protocol::{Client, ConsoleInput, Error, ErrorKind, Options, Result, Task, TaskId};
+use crate::protocol::{Client, ConsoleInput, Error, ErrorKind, LoopId, Options, Result, Shift, Task, TaskId};
 use crate::tui::{self, Look, Opening, Parting};
 use crate::workspace::Location;
 use std::io::IsTerminal;
@@ -88,6 +88,7 @@ fn enter(arguments: Arguments, claim: Claim) -> Result<Printed> {
         with_host(setup, Some(root.clone()), async |host, client| {
             let (seat, mut terminated) = (host.seat(), signal(SignalKind::terminate())?);
             let clock = host::keep_schedules(client.clone(), Some(root.clone()), drop);
+            drop(client.pump(LoopId::OWN, Shift::Standing(Some(root.clone()))));
             let _clock = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(clock));
             let (parting, farewell) = tui::run(client.clone(), look, arguments.opening(client, root).await?).await?;
             if matches!(parting, Parting::Quit | Parting::Terminated) {

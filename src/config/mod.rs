@@ -11,18 +11,20 @@ mod trust;
 pub use edit::{key_path, reset, set, set_member, start_card, unset};
 pub use paths::{Paths, free_disk, resolve};
 pub use schema::*;
-pub use secret::{KeySource, api_key, check_keyring, from_command, has_key, keep_key, remove_key};
+pub use secret::{KeySource, api_key, check_keyring, from_command, has_key, keep_key, lend_key, lent_key, remove_key};
 pub use services::*;
 pub use trust::{Trust, revoke, trust};
 
 use crate::protocol::{Context, Error, Result, text};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use toml::{Table, Value};
 
 const DEFAULTS: &str = include_str!("defaults.toml");
 /// What a project may set before it is trusted. Checks run in the sandbox, like the agent's commands.
 const HARMLESS: [&str; 3] = ["checks", "theme", "keymap"];
-const USER_ONLY: [&str; 6] = ["providers", "disk_limit_gb", "catalogue_url", "services", "channels", "idle"];
+const USER_ONLY: [&str; 8] =
+    ["providers", "disk_limit_gb", "catalogue_url", "services", "channels", "idle", "budget", "loop"];
 
 /// The settings in force for one project.
 #[derive(Clone, Debug)]
@@ -71,7 +73,7 @@ impl Config {
         settings.models_folder = paths.models();
         let sandbox = &mut settings.sandbox;
         let of_agents = settings.agents.values_mut().flat_map(|agent| agent.read.iter_mut().chain(&mut agent.write));
-        let others = of_agents.chain(&mut settings.services.vault);
+        let others = of_agents.chain(&mut settings.services.vault).chain(&mut settings.looped.workspace_root);
         for path in sandbox.read.iter_mut().chain(&mut sandbox.write).chain(&mut sandbox.sockets).chain(others) {
             *path = resolve(&*path, root);
         }
@@ -100,15 +102,45 @@ fn read(file: &Path) -> Result<Option<String>> {
 fn parse(text: &str, file: &Path) -> Result<Table> {
     let explain = |error: toml::de::Error| {
         let line = text::line_at(text, error.span().map_or(0, |span| span.start));
-        let message = error.message().trim();
-        let mut names = message.split('`').skip(1).step_by(2);
-        let meant =
-            names.next().filter(|_| message.starts_with("unknown")).and_then(|given| text::nearest(given, names));
-        let hint = meant.map_or("Correct that line and try again.".into(), |name| format!("Did you mean `{name}`?"));
-        Error::new(format!("{}, line {line}: {message}", file.display())).hint(hint)
+        fault(format!("{}, line {line}", file.display()), error.message())
     };
     toml::from_str::<Settings>(text).map_err(explain)?;
     text.parse().map_err(explain)
+}
+
+/// With a suggestion, where serde's `message` is about a mistyped key.
+pub fn fault(place: String, message: &str) -> Error {
+    let mut names = message.split('`').skip(1).step_by(2);
+    let meant = names.next().filter(|_| message.starts_with("unknown")).and_then(|given| text::nearest(given, names));
+    let error = |message: &str| Error::new(format!("{place}: {}", message.trim()));
+    match meant {
+        Some(name) => {
+            error(message.split(", expected").next().unwrap_or(message)).hint(format!("Did you mean `{name}`?"))
+        }
+        None => error(message).hint("Correct that line and try again."),
+    }
+}
+
+/// A JSON file that the user names, which may be a pipe.
+pub fn read_json<T: serde::de::DeserializeOwned>(file: &Path) -> Result<T> {
+    const LARGEST: u64 = 1 << 20;
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(file).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes));
+    if read.context(|| format!("cannot read {}", file.display()))? as u64 > LARGEST {
+        return Err(Error::new(format!("{} is over 1 MiB", file.display())));
+    }
+    serde_json::from_str(&decode(&bytes).context(|| format!("cannot read {}", file.display()))?).map_err(|error| {
+        let message = error.to_string();
+        fault(
+            format!("{}, line {}", file.display(), error.line()),
+            message.rsplit_once(" at line").map_or(&message, |it| it.0),
+        )
+    })
+}
+
+fn decode(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed { Err(Error::new("it is not UTF-8")) } else { Ok(text) }
 }
 
 fn overlay(table: &mut Table, upper: Table) {

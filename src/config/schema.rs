@@ -1,7 +1,7 @@
 //! The form of `config.toml` and `.muster.toml`. Default values are in `defaults.toml`.
 
 use super::{Channel, IdleTable, McpTable, Services};
-use crate::protocol::{Appearance, Arrangement, CheckSpec, Effort, Openings, When};
+use crate::protocol::{Appearance, Arrangement, Ceilings, CheckSpec, Effort, Measure, Openings, Quantity, When};
 use serde::de::{Error, MapAccess, Visitor, value::MapAccessDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
 use std::collections::BTreeMap;
@@ -48,6 +48,9 @@ pub struct Settings {
     pub channels: BTreeMap<String, Channel>,
     pub mcp: BTreeMap<String, McpTable>,
     pub idle: IdleTable,
+    pub budget: BudgetTable,
+    #[serde(rename = "loop")]
+    pub looped: crate::protocol::LoopTerms,
 }
 
 impl Settings {
@@ -98,6 +101,23 @@ pub enum Tier {
 impl std::fmt::Display for Tier {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BudgetTable {
+    /// For each task with its sub-agents, unless it has its own.
+    pub task: CeilingTable,
+    pub day: CeilingTable,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct CeilingTable(BTreeMap<Measure, Quantity>);
+
+impl CeilingTable {
+    pub fn ceilings(&self) -> Ceilings {
+        crate::protocol::ceilings(self.0.iter().map(|(measure, number)| (*measure, Some(*number))))
     }
 }
 
@@ -191,6 +211,8 @@ pub struct ProviderTable {
     pub key_store: Option<KeyStore>,
     #[serde(skip)]
     pub key_file: PathBuf,
+    #[serde(skip)]
+    pub lent_key: Option<String>,
     pub quirks: Option<Quirks>,
     pub models: BTreeMap<String, ModelTable>,
 }

@@ -2,6 +2,7 @@
 
 use super::{KeyStore, Paths, ProviderTable};
 use crate::protocol::{Context, Error, ErrorKind, Result, text};
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::process::Stdio;
 use std::time::Duration;
@@ -9,9 +10,23 @@ use std::time::Duration;
 /// A locked keyring asks for its password on the desktop, which someone on SSH never sees.
 const KEYRING_PATIENCE: Duration = Duration::from_secs(30);
 
+static LENT: std::sync::Mutex<BTreeMap<String, String>> = std::sync::Mutex::new(BTreeMap::new());
+
+pub fn lend_key(provider: &str, key: Option<String>) {
+    let mut lent = LENT.lock().expect("a panic ends the process");
+    lent.remove(provider);
+    lent.extend(key.map(|key| (provider.into(), key.trim().to_owned())).filter(|(_, key)| !key.is_empty()));
+}
+
+pub fn lent_key(provider: &str) -> Option<String> {
+    LENT.lock().expect("a panic ends the process").get(provider).cloned()
+}
+
 /// Where a provider's key comes from, in the order of trying.
 #[derive(Clone, Debug, PartialEq)]
 pub enum KeySource {
+    /// By a host, for this process.
+    Lent,
     Command(String),
     Variable(String),
     Stored(KeyStore),
@@ -25,7 +40,8 @@ impl KeySource {
     /// It runs nothing and opens nothing.
     pub fn of(provider: &ProviderTable) -> Self {
         let is_set = |name: &&String| super::variable(name).is_some();
-        let found = (provider.api_key_command.clone().map(Self::Command))
+        let found = (provider.lent_key.is_some().then_some(Self::Lent))
+            .or(provider.api_key_command.clone().map(Self::Command))
             .or(provider.api_key_env.iter().find(is_set).cloned().map(Self::Variable))
             .or(provider.key_store.map(Self::Stored));
         found.or(provider.api_key_env.clone().map(Self::Missing)).unwrap_or(Self::NotNeeded)
@@ -35,6 +51,7 @@ impl KeySource {
 impl std::fmt::Display for KeySource {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
+            Self::Lent => f.write_str("its host"),
             Self::Command(_) => f.write_str("its api_key_command"),
             Self::Variable(name) => f.write_str(name),
             Self::Stored(KeyStore::Keyring) => f.write_str("the keyring"),
@@ -53,7 +70,7 @@ pub fn has_key(provider: &ProviderTable) -> bool {
 pub async fn api_key(name: &str, provider: &ProviderTable) -> Result<Option<String>> {
     let again = || format!("Run `muster auth login {name}`, or see `muster doctor`.");
     let key = match KeySource::of(provider) {
-        KeySource::NotNeeded => return Ok(None),
+        KeySource::NotNeeded | KeySource::Lent => return Ok(provider.lent_key.clone()),
         KeySource::Variable(variable) => return Ok(Some(std::env::var(variable)?.trim().into())),
         KeySource::Missing(variable) => {
             return Err(Error::new(format!("the provider `{name}` needs a key, and {variable} is not set"))

@@ -1,6 +1,6 @@
 //! The settings for what agents reach through `use`, and for idle work.
 
-use super::Amount;
+use crate::protocol::Quantity;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroUsize};
@@ -63,7 +63,7 @@ pub struct McpTable {
 pub struct IdleTable {
     /// In seconds. Zero means never.
     pub after: u32,
-    pub usd_per_day: Option<Amount>,
+    pub usd_per_day: Option<Quantity>,
     pub model: Option<String>,
     pub parallel: Option<NonZeroUsize>,
     /// In seconds, for one chore.

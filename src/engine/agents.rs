@@ -72,11 +72,14 @@ impl Live {
         let door = self.engine.door(&self.task(), model).await?;
         self.update(|task| task.options.model = Some(door.model.name.clone()))?;
         let may_delegate = self.lineage().count() <= settings.delegation.depth;
-        let is_offered = |name: &String| options.offers(name) && (may_delegate || name != "delegate");
-        let tools = tools::names().map(String::from).filter(is_offered).collect();
         let mut kit = self.engine.kit(&self.workspace().project.root, rules);
+        self.equip(&mut kit);
+        let is_offered = |name: &String| {
+            options.offers(name) && !kit.withheld.contains(name) && (may_delegate || name != "delegate")
+        };
+        let tools = Vec::from_iter(tools::names().map(String::from).filter(is_offered));
         kit.is_sub_agents = self.parent.is_some();
-        kit.runs_commands = options.offers("bash");
+        kit.runs_commands = tools.iter().any(|name| name == "bash");
         Ok(Box::new(Own { door, tools, rank: self.rank(), kit: kit.into() }))
     }
 

@@ -4,7 +4,7 @@ use super::agents::standing_mark;
 use super::{Engine, Live, locked};
 use crate::protocol::{
     Answer, Approval, ApprovalId, DENIED, Deed, Error, ErrorKind, Event, Permission, Petition, Request, Result, Ruling,
-    State, Tone, USER_SAID, text,
+    State, TaskId, Tone, USER_SAID, text,
 };
 use crate::tools::Decision;
 use std::collections::BTreeMap;
@@ -47,6 +47,19 @@ impl Engine {
             }
         }
         asker.send(answer).map_err(|_| gone())
+    }
+
+    /// It is in the queue from this call until the future ends or is dropped.
+    pub(super) fn put_to_user(&self, task: TaskId, request: Request) -> impl Future<Output = Option<Answer>> {
+        let id = self.setup.process.approval(self.approvals.last_id.fetch_add(1, Ordering::Relaxed));
+        let (approval, (asker, answer)) = (Approval { id, task, request }, oneshot::channel());
+        locked(&self.approvals.waiting).insert(id, (approval.clone(), asker));
+        self.bus.publish(Event::Asked { approval });
+        let leave = Leave(self, id);
+        async move {
+            let _leave = leave;
+            answer.await.ok()
+        }
     }
 
     pub(super) fn announce_approvals(&self) {
@@ -141,30 +154,30 @@ impl Live {
 
     /// Dropping the future withdraws the request.
     pub(super) async fn put_to_user(&self, request: Request) -> Option<Answer> {
-        let engine = &*self.engine;
-        if !self.is_attended() {
-            return None;
-        }
-        let id = engine.setup.process.approval(engine.approvals.last_id.fetch_add(1, Ordering::Relaxed));
-        let (approval, (asker, answer)) = (Approval { id, task: self.id, request }, oneshot::channel());
-        locked(&engine.approvals.waiting).insert(id, (approval.clone(), asker));
-        engine.bus.publish(Event::Asked { approval });
-        let _leave = Leave(self, id);
+        self.is_attended().then_some(())?;
+        let (answer, _waiting) = (self.engine.put_to_user(self.id, request), Waiting(self));
         self.update(|task| task.state.is_live().then(|| task.state = State::Waiting)).ok();
-        answer.await.ok()
+        answer.await
     }
 }
 
-struct Leave<'a>(&'a Live, ApprovalId);
+struct Waiting<'a>(&'a Live);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        let Self(live) = *self;
+        if !live.engine.approvals.waiting().iter().any(|other| other.task == live.id) {
+            live.update(|task| (task.state == State::Waiting).then(|| task.state = State::Working)).ok();
+        }
+    }
+}
+
+struct Leave<'a>(&'a Engine, ApprovalId);
 
 impl Drop for Leave<'_> {
     fn drop(&mut self) {
-        let Self(live, id) = *self;
-        let approvals = &live.engine.approvals;
-        locked(&approvals.waiting).remove(&id);
-        live.engine.bus.publish(Event::Settled { approval: id });
-        if !approvals.waiting().iter().any(|other| other.task == live.id) {
-            live.update(|task| (task.state == State::Waiting).then(|| task.state = State::Working)).ok();
-        }
+        let Self(engine, id) = *self;
+        locked(&engine.approvals.waiting).remove(&id);
+        engine.bus.publish(Event::Settled { approval: id });
     }
 }

@@ -27,9 +27,16 @@ impl Engine {
     }
 
     pub(super) async fn rest(&self) {
-        while let Some(live) = self.lives().into_iter().find(|live| !live.is_at_rest()) {
-            live.wait().await;
-            drop(live.landing.lock().await);
+        loop {
+            while let Some(live) = self.lives().into_iter().find(|live| !live.is_at_rest()) {
+                live.wait().await;
+                drop(live.landing.lock().await);
+            }
+            if self.issue_runs.is_idle() {
+                return;
+            }
+            // Between two steps of an issue, or two issues, no task is at work.
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
         }
     }
 

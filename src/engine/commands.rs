@@ -102,6 +102,7 @@ impl Engine {
                 self.wake();
                 locked(&self.embedding).take();
                 locked(&self.idling).cancel();
+                self.issue_runs.close().await;
                 // Idle work first notes where it has got to, so that it goes on from there.
                 drop(self.idle_turn.write().await);
                 let roots: Vec<_> =
@@ -220,6 +221,42 @@ impl Engine {
                 Reply::Digest(all)
             }
 
+            Command::SetCeilings { purse, changes } => Reply::SetCeilings(self.set_ceilings(purse, changes).await?),
+            Command::Balance { folder, purse } => Reply::Balance(self.balance(&folder, purse)?),
+            Command::Spending { grouping, days } => Reply::Spending(self.store.spending(grouping, days)?),
+            Command::Receipts { purse, only_reserved, limit } => {
+                Reply::Receipts(self.store.receipts(purse, only_reserved, limit)?)
+            }
+            Command::Audit { signed_from, head } => Reply::Audit(self.store.audit(signed_from, head.as_deref())?),
+
+            Command::OpenLoop { file } => Reply::OpenLoop(self.open_loop(file)?),
+            Command::AddIssue { looped, request } => Reply::AddIssue(self.add_issue(looped, request)?),
+            Command::AnswerIssue { issue, question, text } => {
+                Reply::AnswerIssue(self.answer_issue(issue, question, text)?)
+            }
+            Command::CancelIssue { issue } => Reply::CancelIssue(self.cancel_issue(issue).await?),
+            Command::RetryIssue { issue } => Reply::RetryIssue(self.retry_issue(issue)?),
+            Command::Pump { looped, shift } => Reply::Pump(self.pump(looped, shift).await?),
+            Command::Issue { issue } => Reply::Issue(self.requeue_orphans().and_then(|()| self.store.issue(issue))?),
+            Command::Issues { looped, folder } => Reply::Issues(self.issues(looped, folder)?),
+
+            Command::OpenTask { folder, options } => Reply::OpenTask(self.open_task(&folder, options)?),
+            Command::Host { task, hosting } => Reply::Host(self.own(task).await?.host(hosting)?),
+            Command::Retell { task, entries } => Reply::Retell(self.own(task).await?.retell(entries).await?),
+            Command::AttachImage { task, name, bytes } => {
+                let image = self.store.add_image(&name, &bytes)?;
+                Reply::AttachImage(self.own(task).await?.update(|task| task.attached.push(image))?)
+            }
+            Command::LendKey { folder, provider, key } => Reply::LendKey(self.lend_key(&folder, &provider, key)?),
+            Command::Bookmark { bookmark } => Reply::Bookmark(self.store.save_bookmark(&bookmark)?),
+            Command::Bookmarks { which } => Reply::Bookmarks(self.bookmarks(which)?),
+            Command::ToolSpecs { folder } => Reply::ToolSpecs(self.tool_specs(&folder)?),
+            Command::RefreshDocuments { folder } => {
+                let own = folder.join("knowledge");
+                let refresh = move |it: Library| Ok((it.refresh(&own)?, it.documents.count_passages(&it.root)?));
+                Reply::RefreshDocuments(self.with_library(&folder, refresh).await?)
+            }
+
             Command::Overview { folder } => Reply::Overview(self.overview(&folder)?),
             Command::Agents { folder } => Reply::Agents(Kind::installed(&self.settings(&folder)?)),
             Command::Models { folder } => Reply::Models(provider::list(&self.settings(&folder)?).await),
@@ -333,6 +370,7 @@ impl Engine {
             found.skills.into_iter().map(|(name, skill)| SlashCommand { name, about: skill.description }).collect();
         Ok(Overview {
             skills,
+            ceilings: rules.config.settings.budget.task.ceilings(),
             idle_after: rules.config.settings.idle.after,
             branch: project.branch(),
             model,

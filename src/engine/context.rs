@@ -89,6 +89,9 @@ impl Live {
         let opening =
             if horizon.0 > 0 { context::opening(store, task, horizon, room, &pinned)? } else { String::new() };
         self.bench.forget_introductions();
+        if let items @ 1.. = store.count_items(self.id, store.epoch(self.id)?.horizon, horizon)? {
+            self.engine.bus.publish(Event::Compacted { task: self.id, items });
+        }
         store.begin_epoch(self.id, horizon, &opening)
     }
 
@@ -113,7 +116,7 @@ impl Live {
         }
         compaction.running = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             let outcome = live.engine.summarise(&task, up_to, room).await;
-            live.count_usage(None).ok();
+            live.count_usage().ok();
             let before =
                 std::mem::replace(&mut live.control().compaction.failed_ms, outcome.is_err().then_some(task.turn_ms));
             if let (Err(error), None) = (outcome, before) {
@@ -138,7 +141,7 @@ impl Live {
 
 impl super::Engine {
     /// Returns whether any summary was made. Each that was counts from the next request on, even if a later one fails.
-    pub(super) async fn summarise(&self, task: &Task, up_to: ItemId, room: usize) -> Result<bool> {
+    pub(super) async fn summarise(self: &Arc<Self>, task: &Task, up_to: ItemId, room: usize) -> Result<bool> {
         struct Publish<'a>(&'a super::Engine, &'a Task, Option<crate::protocol::SummaryId>);
         impl Publish<'_> {
             fn latest(&self) -> Option<crate::protocol::SummaryId> {

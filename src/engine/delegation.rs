@@ -6,6 +6,7 @@ use crate::agent::Kind;
 use crate::protocol::{
     Brief, Change, Error, Options, Outcome, Permission, Result, State, Task, TaskId, Tone, final_answer, text,
 };
+use crate::tools;
 use crate::workspace::OnConflict;
 use std::sync::Arc;
 
@@ -27,6 +28,16 @@ impl Live {
         let inherited = parent_model.clone().filter(|_| agent == "muster");
         let named = brief.model.filter(|name| settings.behind_tier(name).is_some());
         let mut options = Options { agent: Some(agent), model: named.or(inherited), in_place: false, ..parent.options };
+        if let Some(hosting) =
+            super::locked(&self.root().hosting).as_ref().filter(|it| tools::names().any(|name| it.withholds(name)))
+        {
+            options.tools = Some(
+                tools::names()
+                    .filter(|name| options.offers(name) && !hosting.withholds(name))
+                    .map(String::from)
+                    .collect(),
+            );
+        }
         options.effort.take_if(|_| options.model != parent_model);
         let kind = rules.kind(&options)?;
         options.agent = Some(kind.name().into());

@@ -154,7 +154,7 @@ impl Engine {
             live.stop().await;
         }
         let (task, has_begun) = (live.task(), live.task().turn_ms > 0);
-        let is_spent = matches!(&task.state, State::Failed(error) if error.kind == ErrorKind::Ceiling);
+        let is_spent = matches!(&task.state, State::Failed(error) if matches!(error.kind, ErrorKind::Ceiling(_)));
         // A missing key or an outage says nothing about the chore.
         let is_unanswered = matches!(task.state, State::Failed(_)) && has_begun && task.usage.is_none();
         is_spent.then(|| waking.cancel());
@@ -223,7 +223,7 @@ impl Live {
 
     /// Someone can be asked.
     pub(super) fn is_attended(&self) -> bool {
-        self.engine.is_attended() && !self.is_idle_work()
+        (self.engine.is_attended() || self.is_hosted()) && !self.is_idle_work()
     }
 
     pub(super) fn note_lack(&self, name: &str, arguments: &str) -> Result<()> {

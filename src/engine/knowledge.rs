@@ -55,7 +55,12 @@ impl Engine {
     }
 
     /// Where nothing is found, no model is called.
-    pub(super) async fn ask_documents(&self, view: Viewpoint, question: &str, model: Option<&str>) -> Result<Cited> {
+    pub(super) async fn ask_documents(
+        self: &std::sync::Arc<Self>,
+        view: Viewpoint,
+        question: &str,
+        model: Option<&str>,
+    ) -> Result<Cited> {
         let Found { all, caveat, .. } =
             self.passages(&view.folder, audiences(&self.named(view.clone())?), question, None, 6).await?;
         if all.is_empty() {

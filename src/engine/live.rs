@@ -29,12 +29,16 @@ pub struct Live {
     pub checking: tokio::sync::Mutex<()>,
     /// Held from an accept's first check to its last write.
     pub landing: tokio::sync::Mutex<()>,
+    /// Held while the user is asked to raise a ceiling, so that a family asks once.
+    pub raising: tokio::sync::Mutex<()>,
     /// Cancelled when this process lets go of the task.
     pub gone: CancellationToken,
     /// Wakes a turn that waits for sub-agents.
     pub news: Notify,
     /// Wakes an agent that can be steered in mid-step.
     pub messaged: Notify,
+    /// Present while another program answers its requests.
+    pub hosting: Mutex<Option<Arc<crate::protocol::Hosting>>>,
     record: Mutex<Task>,
     control: Mutex<Control>,
     activity: watch::Sender<Activity>,
@@ -65,6 +69,7 @@ pub struct Control {
     /// The turn is this command of the user's.
     pub command: Option<String>,
     pub repairs: Repairs,
+    pub thrift: super::budget::Thrift,
     pub compaction: super::context::Compaction,
     pub recall: super::recall::Recall,
     /// How often the checks ran again because the checkout had moved.
@@ -116,9 +121,11 @@ impl Live {
             moving,
             checking,
             landing,
+            raising: Default::default(),
             gone,
             news,
             messaged: Notify::new(),
+            hosting: Mutex::default(),
             record,
             control,
             activity,

@@ -3,6 +3,7 @@
 mod agents;
 mod approvals;
 mod attendance;
+mod budget;
 mod bus;
 mod card;
 mod checkout;
@@ -14,7 +15,9 @@ mod delegation;
 mod delivery;
 mod further;
 mod github;
+mod hosting;
 mod idle;
+mod issues;
 mod journal;
 mod knowledge;
 mod landing;
@@ -130,7 +133,9 @@ struct Engine {
     idling: Mutex<tokio_util::sync::CancellationToken>,
     /// Read while there is idle work.
     idle_turn: tokio::sync::RwLock<()>,
+    /// A schedule or an issue has changed.
     rescheduled: tokio::sync::Notify,
+    issue_runs: issues::Runs,
     servers: Arc<crate::tools::further::Servers>,
 }
 
@@ -183,6 +188,7 @@ impl Engine {
             idling: Default::default(),
             idle_turn: Default::default(),
             rescheduled: Default::default(),
+            issue_runs: Default::default(),
             servers: Default::default(),
         });
         engine.recover_orphans().await?;

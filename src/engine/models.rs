@@ -4,14 +4,12 @@ use super::commands::new_task;
 use super::{Engine, locked};
 use crate::config::{Roles, Tier};
 use crate::protocol::{
-    Context, Error, Event, Image, ModelChoice, Money, Options, Probe, Pull, PullStage, Result, Task, Unasked,
-    is_image_name, text,
+    Context, Error, Event, Image, ModelChoice, Options, Probe, Pull, PullStage, Result, Task, is_image_name, text,
 };
 use crate::provider::{self, Account, Door, Model};
-use crate::store::Purse;
 use std::io::Read;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 impl super::Rules {
@@ -22,21 +20,15 @@ impl super::Rules {
 }
 
 impl Engine {
-    /// Its calls count as the task's, under its family's ceiling.
-    pub(super) async fn door(&self, task: &Task, model: Model) -> Result<Door> {
-        let root = self.owned(task.id).map_or_else(|| task.clone(), |live| live.root().task());
-        let (purse, ceiling) = match root.unasked {
-            Some(Unasked::Idle) => {
-                let usd = self.rules(&root.root)?.config.settings.idle.usd_per_day.unwrap_or_default().0;
-                (Purse::Idle, Some(Money::from_usd(usd.into())))
-            }
-            _ => (Purse::Family(root.id), root.options.ceiling),
-        };
-        Door::open(model, self.store.clone(), Account { task: task.id, purse, ceiling }).await
+    /// Its calls count as the task's, under its family's ceilings.
+    pub(super) async fn door(self: &Arc<Self>, task: &Task, model: Model) -> Result<Door> {
+        let (engine, id, root) = (self.clone(), task.id, self.top_of(task.id)?.id);
+        let account = Account { payer: Box::new(move || engine.payer(id, root)), paths: self.setup.paths.clone() };
+        Door::open(model, self.store.clone(), id, account).await
     }
 
     /// For background work on a task: the role's tier, or else the task's own model.
-    pub(super) async fn door_for(&self, task: &Task, role: impl Fn(&Roles) -> Tier) -> Result<Door> {
+    pub(super) async fn door_for(self: &Arc<Self>, task: &Task, role: impl Fn(&Roles) -> Tier) -> Result<Door> {
         let rules = self.owned(task.id).map_or_else(|| self.rules(&task.root).map(Into::into), |live| live.rules())?;
         let own = task.options.model.clone().filter(|_| task.options.agent.as_deref() == Some("muster"));
         let lacking = || {
@@ -47,7 +39,7 @@ impl Engine {
     }
 
     /// Calls that belong to no task cost money too, so they go on record as those of a closed one.
-    pub(super) async fn door_apart(&self, root: &Path, purpose: &str, model: Option<&str>) -> Result<Door> {
+    pub(super) async fn door_apart(self: &Arc<Self>, root: &Path, purpose: &str, model: Option<&str>) -> Result<Door> {
         let model = self.rules(root)?.model(model)?;
         let (options, title) =
             (Options { model: Some(model.name.clone()), ..Options::default() }, format!("{purpose} on {}", model.name));
@@ -55,7 +47,7 @@ impl Engine {
         self.door(&Task { id: self.store.create_task(&task)?, ..task }, model).await
     }
 
-    pub(super) async fn test_model(&self, folder: &Path, model: Option<String>) -> Result<Probe> {
+    pub(super) async fn test_model(self: &Arc<Self>, folder: &Path, model: Option<String>) -> Result<Probe> {
         self.door_apart(&self.locate(folder)?.root, "Test", model.as_deref()).await?.probe().await
     }
 

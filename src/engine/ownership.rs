@@ -51,7 +51,7 @@ impl Engine {
     }
 
     fn lock(&self, id: TaskId) -> Result<File> {
-        let path = self.setup.paths.locks().join(format!("task-{id}"));
+        let path = self.lock_file(id);
         let file = File::options().write(true).create(true).truncate(false).open(&path)?;
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => {
@@ -65,6 +65,18 @@ impl Engine {
                 Ok(write!(&file, "{:10}", self.setup.process.0).map(|()| file)?)
             }
         }
+    }
+
+    pub(super) fn is_open_elsewhere(&self, id: TaskId) -> bool {
+        // Trying its lock would turn away a process that wants it at this moment.
+        let owner =
+            std::fs::read_to_string(self.lock_file(id)).ok().and_then(|text| text.trim().parse().ok()).map(ProcessId);
+        let is_alive = |owner: ProcessId| owner != self.setup.process && self.setup.paths.presence(owner).is_some();
+        owner.is_some_and(is_alive) && self.store.claimed_tasks().is_ok_and(|claimed| claimed.contains(&id))
+    }
+
+    fn lock_file(&self, id: TaskId) -> std::path::PathBuf {
+        self.setup.paths.locks().join(format!("task-{id}"))
     }
 
     /// So that another process can work on it with its own flags, terminal and login.
@@ -87,7 +99,7 @@ impl Engine {
         let family: Vec<_> = locked(&self.tasks).values().filter(|live| live.root().id == root.id).cloned().collect();
         let mut outcome = Ok(());
         for live in family.iter().rev() {
-            live.update(|task| (task.clashes, task.unasked) = Default::default())
+            live.update(|task| (task.clashes, task.unasked, task.looped) = Default::default())
                 .and(self.store.abandon_chores(live.id))
                 .ok();
             outcome = outcome.and(live.release_workspace().await.and_then(|()| self.store.release_task(live.id)));
@@ -99,6 +111,7 @@ impl Engine {
     }
 
     pub(super) async fn recover_orphans(self: &Arc<Self>) -> Result<()> {
+        crate::provider::abandon_dead_calls(&self.store, &self.setup.paths)?;
         let mut roots = Vec::new();
         for id in self.store.claimed_tasks()? {
             let is_orphan = self.owned(id).is_none();
@@ -116,7 +129,7 @@ impl Live {
     /// Nothing is run again: what was in flight is marked as unknown, and the files are saved as they are.
     async fn recover(&self) -> Result<()> {
         let task = self.task();
-        self.engine.store.abandon_calls(self.id).and(self.engine.store.abandon_chores(self.id))?;
+        self.engine.store.abandon_chores(self.id)?;
         std::fs::remove_dir_all(self.engine.setup.paths.lodging(self.id)).ok();
         self.journal.seal(
             "outcome unknown",
@@ -128,7 +141,7 @@ impl Live {
                 task.state = State::Interrupted;
             }
             task.verification.iter_mut().for_each(Verification::abandon);
-            (task.landing_checks, task.servers, task.unasked) = Default::default();
+            (task.landing_checks, task.servers, task.unasked, task.looped) = Default::default();
         })?;
         match task.change {
             // Nobody can tell the agent's last edits from what the user has done since. A reject must spare the latter.

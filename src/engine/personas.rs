@@ -54,9 +54,9 @@ impl Engine {
                     None => None,
                 };
                 let Task { options, queued, attached, persona_told, .. } = before.clone().unwrap_or_default();
-                let Options { agent, model, effort, plans, tools, ceiling, .. } = options;
+                let Options { agent, model, effort, plans, tools, ceilings, .. } = options;
                 let persona = Some(id.clone());
-                let options = Options { persona, agent, model, effort, plans, tools, ceiling, ..Options::default() };
+                let options = Options { persona, agent, model, effort, plans, tools, ceilings, ..Options::default() };
                 let notes = Vec::from_iter(
                     before
                         .as_ref()

@@ -2,7 +2,7 @@
 
 use super::Live;
 use crate::protocol::{
-    Conversation, Entry, Item, Money, Progress, Responder, Result, State, TaskRequest, is_slash_command,
+    Conversation, Entry, Item, Progress, Responder, Result, State, Task, TaskRequest, is_slash_command,
 };
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -72,6 +72,7 @@ impl Live {
                 }
                 Ok(())
             }),
+            TaskRequest::CheckBudget(reply) => drop(reply.send(self.check_budget())),
             TaskRequest::Interjections(reply) if reply.is_closed() => {}
             TaskRequest::Interjections(reply) => drop(reply.send(self.take_messages())),
             TaskRequest::KeepImage(name, bytes, reply) => drop(reply.send(store.add_image(&name, &bytes))),
@@ -80,6 +81,7 @@ impl Live {
             TaskRequest::Approve(permission, reply) => {
                 withdrawable(reply, async move { self.approve(permission).await })
             }
+            TaskRequest::CallHost(item, reply) => withdrawable(reply, async move { self.call_host(item).await }),
             TaskRequest::Ask(text, choices, reply) => {
                 withdrawable(reply, async move { Ok(self.ask(text, choices).await) })
             }
@@ -122,16 +124,8 @@ impl Live {
                 self.update(|task| task.agents_model = Some(model).filter(|name| !name.is_empty()))
             }
             Progress::Commands(commands) => self.update(|task| task.agents_commands = commands),
-            Progress::Spent(total) => {
-                let counted =
-                    self.update(|task| task.conversation.as_mut().map(|it| std::mem::replace(&mut it.counted, total)))?;
-                let (spent, model) =
-                    (total.since(counted.unwrap_or_default()), self.task().agents_model.unwrap_or_default());
-                if spent.input + spent.output > 0 || spent.cost > Some(Money(0)) {
-                    self.engine.store.add_reported(self.id, &model, spent)?;
-                }
-                self.count_usage(None)
-            }
+            Progress::Spent(total) => self.take_total(total),
+            Progress::Advanced(spent) => self.take_advance(spent),
             Progress::Lacked(name, arguments) => self.note_lack(&name, &arguments),
             Progress::Pace(pace) => self.update(|task| task.pace = Some(pace)),
             Progress::Plan(plan) => self.update(|task| task.plan = plan),
@@ -139,14 +133,25 @@ impl Live {
                 self.journal.set_output(item, output);
                 Ok(())
             }
-            Progress::Replied(context) => self.count_usage(context),
+            Progress::Replied(context) => {
+                let call = self.engine.store.latest_call(self.id)?;
+                self.count_usage_and(|task| (task.context, task.heard_call) = (context.or(task.context), call))
+            }
         }
     }
 
-    pub(super) fn count_usage(&self, context: Option<crate::protocol::ContextUse>) -> Result<()> {
+    pub(super) fn count_usage(&self) -> Result<()> {
+        self.count_usage_and(|_| {})
+    }
+
+    /// `more` changes this task's record in the same write.
+    fn count_usage_and(&self, more: impl Fn(&mut Task)) -> Result<()> {
         self.lineage().try_for_each(|live| {
-            let (usage, context) = (self.engine.store.usage(live.id)?, context.filter(|_| live.id == self.id));
-            live.update(|task| (task.usage, task.context) = (usage, context.or(task.context)))
+            let (usage, basis) = self.engine.store.usage(live.id)?.unzip();
+            live.update(|task| {
+                (task.usage, task.basis) = (usage, basis.unwrap_or_default());
+                (live.id == self.id).then(|| more(task));
+            })
         })
     }
 

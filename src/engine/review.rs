@@ -5,13 +5,13 @@ use super::commands::new_task;
 use crate::agent::Kind;
 use crate::protocol::{
     Change, Comment, Detail, Error, Event, FileDiff, LineKind, Marks, Options, Result, Selection, State, Task, TaskId,
-    Tone, final_answer, text,
+    Tone, TreeId, final_answer, now_ms, text,
 };
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-const BRIEF: &str = include_str!("reviewer.md");
+pub const BRIEF: &str = include_str!("reviewer.md");
 const PATCH_SENT: usize = 60_000;
 
 impl Live {
@@ -92,7 +92,7 @@ impl Live {
         if change.base == change.head {
             return Err(Error::new(format!("task {} has no pending change", self.id)));
         }
-        let options = Options { reviews: true, in_place: false, ..task.options.clone() };
+        let options = &task.options;
         let own = options.agent.clone().filter(|_| !task.is_shell());
         let mut options = options.for_entrant(entrant.or(own).as_deref().unwrap_or("muster"));
         // Whatever an external one writes is thrown away with its workspace.
@@ -101,20 +101,30 @@ impl Live {
             return Err(Error::new("the shell agent cannot review").hint("Name a model or another agent."));
         }
         let asked = Vec::from_iter(self.engine.store.turns(self.id)?.into_iter().map(|turn| turn.message)).join("\n\n");
-        let seen = change.clone();
-        let patch = self.with_objects(move |objects| objects.patch(&seen)).await?;
-        let patch = String::from_utf8_lossy(&patch);
-        let prompt = format!(
-            "{BRIEF}\n<request>\n{}\n</request>\n\n<change>\n{}</change>",
-            text::abridge(&asked, 6000),
-            text::abridge(&patch, PATCH_SENT)
-        );
-        let change = Some(Change { base: change.head.clone(), head: change.head });
-        let Task { root, subdir, branch, .. } = task;
-        let child = Task { parent: Some(self.id), root, subdir, branch, options, change, ..new_task(prompt) };
-        let child = self.engine.create(child, Some(self.clone()))?;
+        let (asked, patch) = (text::abridge(&asked, 6000), self.patch_for_review().await?);
+        let prompt = format!("{BRIEF}\n<request>\n{asked}\n</request>\n\n<change>\n{patch}</change>");
+        let child = self.add_onlooker(Task { options, ..new_task(prompt) }, change.head)?;
         child.begin_turn();
         Ok(child.id)
+    }
+
+    pub(super) async fn patch_for_review(&self) -> Result<String> {
+        let Some(change) = self.task().change.filter(|change| change.base != change.head) else {
+            return Ok(String::new());
+        };
+        let patch = self.with_objects(move |objects| objects.patch(&change)).await?;
+        Ok(text::abridge(&String::from_utf8_lossy(&patch), PATCH_SENT).into())
+    }
+
+    /// A sub-agent on `tree`, of whose work nothing is merged.
+    pub(super) fn add_onlooker(self: &Arc<Self>, child: Task, tree: TreeId) -> Result<Arc<Live>> {
+        let (Task { root, subdir, branch, .. }, change) =
+            (self.task(), Some(Change { base: tree.clone(), head: tree }));
+        let (options, created_ms) = (Options { reviews: true, in_place: false, ..child.options }, now_ms());
+        self.engine.create(
+            Task { parent: Some(self.id), root, subdir, branch, options, change, created_ms, ..child },
+            Some(self.clone()),
+        )
     }
 
     /// For a reviewer whose turn has ended: its answer's findings become comments on its parent's diff.

@@ -76,7 +76,7 @@ impl Live {
         Ok((Change { base: now.base.clone(), head }, Vec::from_iter(note)))
     }
 
-    async fn copy(&self, turn: Option<&Turn>, closed: bool) -> Result<Arc<Live>> {
+    pub(super) async fn copy(&self, turn: Option<&Turn>, closed: bool) -> Result<Arc<Live>> {
         let (now, task) = (self.catch_up().await?, self.task());
         let ((change, notes), commits) = match turn {
             Some(turn) => (self.state_at(turn, &now).await?, Vec::new()),

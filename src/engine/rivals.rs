@@ -1,7 +1,7 @@
 //! Tasks that work on one project at once: those that race, and those whose changes would conflict.
 
 use super::{Engine, Live};
-use crate::protocol::{Change, Error, ErrorKind, Money, Options, Result, Task, TaskId, Tone, text};
+use crate::protocol::{Change, Error, ErrorKind, Options, Result, Task, TaskId, Tone, text};
 use crate::workspace::{Objects, OnConflict};
 use std::path::Path;
 use std::sync::Arc;
@@ -19,8 +19,8 @@ impl Engine {
             return usage("agents cannot race in place, since each needs files of its own".into());
         }
         let (count, mut race) = (entrants.len() as i64, None);
-        let enter = |options: Options| {
-            let options = Options { ceiling: options.ceiling.map(|ceiling| Money(ceiling.0 / count)), ..options };
+        let enter = |mut options: Options| {
+            options.ceilings.values_mut().for_each(|ceiling| *ceiling /= count);
             let live = self.create_root(folder, prompt.clone(), options)?;
             live.update(|task| task.race = Some(*race.get_or_insert(task.id)))?;
             live.begin_turn();

@@ -255,11 +255,11 @@ impl Live {
         if task.unasked.is_some() {
             return Err(Error::new("work that began without the user cannot add a schedule"));
         }
-        let Options { agent, model, effort, ceiling, tools, persona, .. } = task.options;
+        let Options { agent, model, effort, ceilings, tools, persona, .. } = task.options;
         let is_conversation = self.engine.store.personas()?.iter().any(|(_, conversation, _)| *conversation == self.id);
         let options = match is_conversation {
             true => Options { persona, ..Options::default() },
-            false => Options { agent, model, effort, ceiling, tools, ..Options::default() },
+            false => Options { agent, model, effort, ceilings, tools, ..Options::default() },
         };
         let (folder, assignment) =
             (task.root.join(task.subdir), Assignment { prompt, options, ..Assignment::default() });

@@ -17,7 +17,7 @@ impl Engine {
         let outcome =
             waking.run_until_cancelled(self.go_through(self.named(view.clone())?, is_asked, &mut slept)).await;
         self.bus.publish(Event::Sleeping { stage: None });
-        self.lives().iter().for_each(|live| drop(live.count_usage(None)));
+        self.lives().iter().for_each(|live| drop(live.count_usage()));
         self.announce_memories(&view.folder);
         slept.was_woken = outcome.transpose()?.is_none();
         Ok(slept)
@@ -27,7 +27,7 @@ impl Engine {
         locked(&self.waking).take().iter().for_each(CancellationToken::cancel);
     }
 
-    async fn go_through(&self, view: Viewpoint, is_asked: bool, slept: &mut Slept) -> Result<()> {
+    async fn go_through(self: &std::sync::Arc<Self>, view: Viewpoint, is_asked: bool, slept: &mut Slept) -> Result<()> {
         let (root, enter) =
             (self.locate(&view.folder)?.root, |stage| self.bus.publish(Event::Sleeping { stage: Some(stage) }));
         let keeper = async |persona| self.with_keeper(Viewpoint { folder: root.clone(), persona }, Ok).await;
@@ -90,7 +90,7 @@ impl Engine {
     }
 
     /// Leaves the last rounds as they are, and a short conversation whole.
-    async fn shrink(&self, task: &Task) -> Result<bool> {
+    async fn shrink(self: &std::sync::Arc<Self>, task: &Task) -> Result<bool> {
         let Some(window) = task.context.and_then(|context| context.window) else { return Ok(false) };
         let room = context::room(window, 6000);
         let covered = self.store.outline(task.id, None)?.summaries.last().map_or(ItemId(0), |it| it.last);

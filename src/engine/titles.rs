@@ -36,6 +36,6 @@ impl Live {
         let door = self.engine.door_for(&task, |roles| roles.titles).await?;
         let said = self.engine.store.turns(self.id)?.into_iter().map(|turn| turn.message).chain(task.queued);
         let reply = door.ask(BRIEF, &text::abridge(&Vec::from_iter(said).join("\n\n"), 4000)).await;
-        self.count_usage(None).and(reply)
+        self.count_usage().and(reply)
     }
 }

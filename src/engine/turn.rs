@@ -25,7 +25,10 @@ impl Live {
             return Err(Error::new("the message is empty").kind(ErrorKind::Usage));
         }
         self.engine.wake();
-        self.update(|task| task.queued.push(text))?;
+        self.update(|task| {
+            task.title.is_empty().then(|| task.title = crate::protocol::text::headline(&text, 80));
+            task.queued.push(text)
+        })?;
         self.messaged.notify_waiters();
         self.on_users_word();
         Ok(())
@@ -36,12 +39,13 @@ impl Live {
         if task.state.is_live() || (task.state == State::Idle && task.queued.is_empty()) {
             return Err(Error::new(format!("task {} was not cut short", self.id)).hint("Send it a message to go on."));
         }
-        let note = "Your last turn was cut short. Carry on with it.".to_owned();
-        if task.queued.is_empty() && !task.notes.contains(&note) {
-            self.tell_agent(note)?;
-        }
-        self.on_users_word();
-        Ok(())
+        self.carry_on_later().map(|()| self.on_users_word())
+    }
+
+    /// Gives the next turn something to begin with, unless a message waits.
+    pub(super) fn carry_on_later(&self) -> Result<()> {
+        let (task, note) = (self.task(), "Your last turn was cut short. Carry on with it.".to_owned());
+        if task.queued.is_empty() && !task.notes.contains(&note) { self.tell_agent(note) } else { Ok(()) }
     }
 
     /// The allowances for repairs and sub-agents start afresh.
@@ -53,7 +57,9 @@ impl Live {
         let mut control = self.control();
         (control.repairs, control.has_delivered) = Default::default();
         drop(control);
-        self.root().control().delegated = 0;
+        let mut control = self.root().control();
+        (control.delegated, control.thrift.declined) = (0, None);
+        drop(control);
         self.begin_turn();
     }
 
@@ -148,7 +154,10 @@ impl Live {
                     None => agent.insert(self.agent(&rules).await?),
                 };
                 self.voice_persona()?;
-                agent.turn(&self.bench).await?;
+                while let Err(error) = agent.turn(&self.bench).await {
+                    self.pause_at_ceiling(error).await?;
+                }
+                self.task().options.external().map(|_| self.close_reports()).transpose()?;
             }
             Ok(())
         };
@@ -217,6 +226,8 @@ impl Live {
             return self.begin_turn();
         }
         match self.parent.as_ref().filter(|_| self.task().options.reviews) {
+            // The issue's run takes its answer.
+            Some(_) if self.task().issue_turn > 0 => {}
             Some(parent) => {
                 drop(self.post_findings(parent).await.or_else(|error| parent.notify(Tone::Error, error.to_string())))
             }
@@ -243,7 +254,7 @@ impl Live {
             }
             workspace.settle().await;
         }
-        self.count_usage(None)?;
+        self.count_usage()?;
         if !matches!(outcome, Some(Ok(()))) && !workspace.has_started() {
             return Ok(());
         }

@@ -1,10 +1,14 @@
-//! The socket through which Musters on one machine reach each other.
+//! Front ends for programs: gRPC, ACP, the loop's control channel, and the socket through which Musters reach each other.
 //!
 //! Every process listens. Commands go to whichever owns their task, workstations hear everyone's
 //! events, and a screen can attach to a workstation whose own has gone.
 
+pub mod acp;
 mod address;
 mod clock;
+pub mod control;
+mod conversation;
+pub mod grpc;
 mod line;
 mod news;
 mod route;

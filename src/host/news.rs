@@ -2,7 +2,7 @@
 
 use super::line::{self, Purpose, Reader, Writer};
 use super::{Host, address};
-use crate::protocol::{Event, Request, TaskId};
+use crate::protocol::{Approval, Event, Request, TaskId};
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -53,7 +53,7 @@ impl Host {
                 match &*event {
                     Event::Asked { approval } => drop(asked.insert(approval.id)),
                     Event::Settled { approval } => drop(asked.remove(approval)),
-                    Event::Scheduled => drop(self.engine.reschedule()),
+                    Event::Scheduled | Event::Issue { .. } => drop(self.engine.reschedule()),
                     _ => {}
                 }
                 has_heard = true;
@@ -98,25 +98,15 @@ impl Host {
     }
 }
 
-/// `tasks` gathers those of the project. The terminal is only ever lent by a process's own screen.
+/// `tasks` gathers those of the project. The terminal is only ever lent by a process's own screen, and only a host runs its tools.
 fn concerns(event: &Event, project: &Path, tasks: &mut HashSet<TaskId>) -> bool {
     match event {
         Event::Task { task } => task.root == project && (tasks.insert(task.id), true).1,
-        Event::Item { task, .. }
-        | Event::Append { task, .. }
-        | Event::Removed { task, .. }
-        | Event::Reviewed { task }
-        | Event::Rewound { task } => tasks.contains(task),
-        Event::Asked { approval } => {
-            tasks.contains(&approval.task) && !matches!(approval.request, Request::Terminal { .. })
+        Event::Asked { approval: Approval { request: Request::Terminal { .. } | Request::HostCall { .. }, .. } } => {
+            false
         }
+        Event::Issue { issue } => issue.root == project,
         Event::Settled { .. } | Event::Scheduled => true,
-        Event::Sleeping { .. }
-        | Event::Remembered
-        | Event::Console { .. }
-        | Event::TerminalFree
-        | Event::Pulling { .. }
-        | Event::Attached { .. }
-        | Event::Gap => false,
+        other => other.task().is_some_and(|task| tasks.contains(&task)),
     }
 }

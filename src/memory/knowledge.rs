@@ -34,13 +34,30 @@ impl Library {
                 }
             }
         }
+        self.take_in(&top, files, filing).map(|taken| [filed, taken].concat())
+    }
+
+    /// Reads the project's documents again, after adding `folder` if that is there.
+    pub fn refresh(&self, folder: &Path) -> Result<Vec<Filed>> {
+        let mut filed = if folder.is_dir() { self.add(folder, &Filing::default())? } else { Vec::new() };
+        let done = std::collections::HashSet::<_>::from_iter(filed.iter().map(|it| it.source.clone()));
+        let others = self.documents.of(&self.root)?.into_iter().map(|document| document.source);
+        let others = others.filter(|source| !done.contains(source) && source.exists()).collect();
+        let is_new = |it: &Filed| !done.contains(&it.source);
+        filed.extend(self.take_in("/".as_ref(), others, &Filing::default())?.into_iter().filter(is_new));
+        Ok(filed)
+    }
+
+    /// `files` are at or below `top`.
+    fn take_in(&self, top: &Path, files: Vec<PathBuf>, filing: &Filing) -> Result<Vec<Filed>> {
+        let mut filed = Vec::new();
         let mut known: HashMap<_, _> =
             self.documents.of(&self.root)?.into_iter().map(|it| (it.source.clone(), it)).collect();
         let mut lost = Vec::from_iter(known.extract_if(|source, _| !source.exists()).map(|(_, document)| document));
         // One that joins a folder of documents is for the same audience.
         let sibling = known
             .values()
-            .filter(|it| top.is_dir() && it.source.starts_with(&top))
+            .filter(|it| top.is_dir() && it.source.starts_with(top))
             .max_by_key(|it| it.audience != Audience::Shared);
         let usual = sibling
             .map(|it| (it.audience.clone(), it.project.clone()))
@@ -61,7 +78,7 @@ impl Library {
                     }
                 };
                 let moved = || Some(lost.swap_remove(lost.iter().position(|it| it.digest == digest)?));
-                let (before, below) = (known.remove(&source).or_else(moved), source.strip_prefix(&top)?);
+                let (before, below) = (known.remove(&source).or_else(moved), source.strip_prefix(top)?);
                 let folder =
                     filing.folder.as_deref().map(Path::new).or(top.file_name().filter(|_| top.is_dir()).map(Path::new));
                 let name = if top.is_dir() { below } else { source.file_name().unwrap_or_default().as_ref() };
@@ -89,7 +106,7 @@ impl Library {
             )?;
             filed.extend(changed.into_iter().map(|(_, document, _, remark)| report(document, remark)));
         }
-        lost.retain(|document| document.source.starts_with(&top));
+        lost.retain(|document| document.source.starts_with(top));
         lost.iter_mut().for_each(|document| document.is_indexed = false);
         self.documents.save(lost.iter_mut().map(|document| (document, None)))?;
         filed.extend(

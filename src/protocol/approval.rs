@@ -34,6 +34,10 @@ pub enum Request {
     Terminal {
         greeting: String,
     },
+    /// The task's host is to run the call with this card, and answer with its outcome.
+    HostCall {
+        item: super::ItemId,
+    },
 }
 
 /// Something that the permission policy decides on.
@@ -88,6 +92,7 @@ pub enum Outside {
     OpenLink,
     Mcp,
     Schedule,
+    Host,
 }
 
 impl Outside {
@@ -105,6 +110,7 @@ impl Outside {
             Self::OpenLink => &["open_link"],
             Self::Mcp => &["mcp"],
             Self::Schedule => &["schedule"],
+            Self::Host => &["host"],
         }
     }
 
@@ -138,6 +144,7 @@ impl Permission {
                 Outside::OpenLink => "open a link in your browser",
                 Outside::Mcp => "call an MCP server",
                 Outside::Schedule => "change your schedules",
+                Outside::Host => "use one of the host's tools",
             }
             .into(),
             Self::Agent(petition) => match petition.deed {
@@ -180,4 +187,5 @@ pub enum Answer {
         reason: String,
     },
     Reply(String),
+    Outcome(Box<super::Outcome>),
 }

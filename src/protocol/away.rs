@@ -90,7 +90,8 @@ impl Schedule {
             Briefing::Knowledge(folder) => format!("brief knowledge:{folder}"),
         };
         let terms = [self.when()].into_iter().chain(options.agent.clone()).chain(options.model.clone());
-        let terms = terms.chain(options.ceiling.map(|ceiling| format!("up to {ceiling}")));
+        let terms =
+            terms.chain(options.ceilings.iter().map(|(measure, most)| format!("up to {}", measure.show(*most))));
         Vec::from_iter(terms.chain(allow.iter().map(|rule| format!("allow {rule}"))).chain(briefing.iter().map(source)))
             .join("; ")
     }
@@ -186,8 +187,7 @@ impl Tidings {
         let denied =
             (!task.denials.is_empty()).then(|| format!(" · {} denied", text::count(task.denials.len(), "request")));
         // A persona's task has the cost of its whole conversation.
-        let cost = task.usage.and_then(|usage| usage.cost).filter(|cost| cost.0 > 0 && task.options.persona.is_none());
-        let cost = cost.map(|cost| format!(" · ~{cost}"));
+        let cost = task.cost().filter(|_| task.options.persona.is_none()).map(|cost| format!(" · {cost}"));
         (tone, format!("{what}{}{}", denied.unwrap_or_default(), cost.unwrap_or_default()))
     }
 

@@ -214,7 +214,7 @@ commands! {
     cancel_schedule: CancelSchedule { schedule: ScheduleId } -> Schedule;
     /// Returns once some are due: those of the project, or all.
     await_due: AwaitDue { folder: Option<PathBuf> } -> Vec<ScheduleId>;
-    /// Another process has changed the schedules.
+    /// Another process has changed the schedules or an issue.
     reschedule: Reschedule {} -> ();
     /// Starts its run. Absent if that is not due, or another Muster has taken it.
     fire: Fire { schedule: ScheduleId } -> Option<Chore>;
@@ -224,6 +224,48 @@ commands! {
     idle: Idle { folder: PathBuf } -> usize;
     /// What the user has not read of, and what waits for review. With `is_read`, it counts as read from now on.
     digest: Digest { folder: PathBuf, is_read: bool } -> Vec<Tidings>;
+
+    /// Changes those given, or without any removes all. A task's are its family's; the day's go into the user's settings.
+    set_ceilings: SetCeilings { purse: Purse, changes: Option<Ceilings> } -> ();
+    balance: Balance { folder: PathBuf, purse: Purse } -> super::Balance;
+    /// In the last `days` calendar days. The latest day comes first, and otherwise the dearest.
+    spending: Spending { grouping: Grouping, days: u32 } -> Vec<(String, super::Spending)>;
+    /// The latest, oldest first. With `only_reserved`, those of the calls that hold a reservation.
+    receipts: Receipts { purse: Option<Purse>, only_reserved: bool, limit: usize } -> Vec<Receipt>;
+    /// Receipts before `signed_from` need no signature. `head` is a hash that must be in the chain.
+    audit: Audit { signed_from: i64, head: Option<String> } -> super::Audit;
+
+    /// A file's loop, whose terms hold for every process from now on. Without a file, the user's own.
+    open_loop: OpenLoop { file: Option<PathBuf> } -> (LoopId, LoopTerms);
+    /// A request that is there already gives its issue again.
+    add_issue: AddIssue { looped: LoopId, request: IssueRequest } -> super::Issue;
+    answer_issue: AnswerIssue { issue: IssueId, question: usize, text: String } -> super::Issue;
+    cancel_issue: CancelIssue { issue: IssueId } -> super::Issue;
+    /// Queues one that failed, was cancelled or has an unknown outcome, to go on where it ended.
+    retry_issue: RetryIssue { issue: IssueId } -> super::Issue;
+    pump: Pump { looped: LoopId, shift: Shift } -> ();
+    issue: Issue { issue: IssueId } -> super::Issue;
+    /// Oldest first: those of one loop or all, in one project or all.
+    issues: Issues { looped: Option<LoopId>, folder: Option<PathBuf> } -> Vec<super::Issue>;
+
+    /// A task without a message. It stays off every screen until it has one.
+    open_task: OpenTask { folder: PathBuf, options: Options } -> Task;
+    /// The caller answers the task's requests from now on.
+    host: Host { task: TaskId, hosting: Hosting } -> ();
+    /// Puts these in place of its conversation, which a closed copy keeps. Its files stay as they are.
+    retell: Retell { task: TaskId, entries: Vec<Entry> } -> ();
+    /// It goes with the next message.
+    attach_image: AttachImage { task: TaskId, name: String, bytes: Vec<u8> } -> ();
+    /// For this process alone. Without a key, the provider's usual one serves again.
+    lend_key: LendKey { folder: PathBuf, provider: String, key: Option<String> } -> ();
+    /// A task has one at most.
+    bookmark: Bookmark { bookmark: super::Bookmark } -> ();
+    /// Latest first.
+    bookmarks: Bookmarks { which: Bookmarked } -> Vec<super::Bookmark>;
+    /// Those of Muster's own agent, and then those behind `use` that can be called.
+    tool_specs: ToolSpecs { folder: PathBuf } -> Vec<ToolSpec>;
+    /// Reads the project's documents again, with those in its `knowledge` folder. Returns how many passages they have too.
+    refresh_documents: RefreshDocuments { folder: PathBuf } -> (Vec<Filed>, usize);
 
     further_tools: FurtherTools { folder: PathBuf } -> Vec<FurtherTool>;
     /// As an agent would get it, or a self-made tool's source. An MCP server is started for this.
@@ -284,6 +326,25 @@ pub struct Overview {
     pub sleep_after: u32,
     pub idle_after: u32,
     pub skills: Vec<SlashCommand>,
+    /// For a task that has none of its own.
+    pub ceilings: Ceilings,
+}
+
+impl Event {
+    /// The task that it is about.
+    pub fn task(&self) -> Option<TaskId> {
+        match self {
+            Self::Task { task } => Some(task.id),
+            Self::Asked { approval } => Some(approval.task),
+            Self::Item { task, .. }
+            | Self::Append { task, .. }
+            | Self::Removed { task, .. }
+            | Self::Reviewed { task }
+            | Self::Rewound { task }
+            | Self::Compacted { task, .. } => Some(*task),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -324,6 +385,11 @@ pub enum Event {
     Rewound {
         task: TaskId,
     },
+    /// So many more of its items have left its requests.
+    Compacted {
+        task: TaskId,
+        items: usize,
+    },
     /// From the program that has the terminal. The first has no bytes, and asks for the size.
     Console {
         bytes: Vec<u8>,
@@ -337,6 +403,9 @@ pub enum Event {
     Remembered,
     /// The schedules have changed.
     Scheduled,
+    Issue {
+        issue: Box<Issue>,
+    },
     Pulling {
         pull: super::Pull,
     },

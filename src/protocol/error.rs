@@ -22,7 +22,7 @@ pub enum ErrorKind {
     /// The conversation is too long for the model.
     Overflow,
     /// The next call could cost more than is left.
-    Ceiling,
+    Ceiling(super::Reached),
     Checks,
     Credentials,
     /// Another Muster owns it, and the command must go there.

@@ -9,6 +9,9 @@ pub struct Conversation {
     pub id: String,
     /// Agents report running totals. This much of them is in the ledger.
     pub counted: Usage,
+    /// So is this, from single calls that its next total will include.
+    #[serde(default)]
+    pub advanced: Usage,
     /// It has been told where it is, and what came before it.
     pub is_briefed: bool,
 }

@@ -22,12 +22,14 @@ pub enum TaskRequest {
     Consult(Consultation, Responder<Outcome>),
     Inbox(Responder<Vec<Item>>),
     AwaitMessage(Responder<()>),
+    CheckBudget(Responder<()>),
     Interjections(Responder<Vec<Item>>),
     Conversation(Responder<Option<Conversation>>),
     KeepImage(String, Vec<u8>, Responder<Image>),
     Petition(Petition, Responder<Ruling>),
     Approve(Permission, Responder<()>),
     Ask(String, Vec<String>, Responder<Option<String>>),
+    CallHost(ItemId, Responder<Outcome>),
     Delegate(Brief, Responder<TaskId>),
     Collect(TaskId, Responder<Outcome>),
     StopChild(TaskId, Responder<()>),
@@ -54,6 +56,8 @@ pub enum Progress {
     Commands(Vec<SlashCommand>),
     /// An external agent's total for its conversation.
     Spent(Usage),
+    /// One of its calls, ahead of the total that includes it.
+    Advanced(Usage),
     /// A model call has ended.
     Replied(Option<ContextUse>),
     Pace(super::Pace),
@@ -137,6 +141,11 @@ impl TaskHandle {
         self.call(TaskRequest::Interjections).await
     }
 
+    /// For an agent that makes its own calls. Fails once what has been reported has reached a ceiling.
+    pub async fn check_budget(&self) -> Result<()> {
+        self.call(TaskRequest::CheckBudget).await
+    }
+
     pub async fn conversation(&self) -> Result<Option<Conversation>> {
         self.call(TaskRequest::Conversation).await
     }
@@ -158,6 +167,11 @@ impl TaskHandle {
     /// Absent when nobody is there, or the user declined to answer.
     pub async fn ask(&self, question: String, choices: Vec<String>) -> Result<Option<String>> {
         self.call(|reply| TaskRequest::Ask(question, choices, reply)).await
+    }
+
+    /// Has the task's host run the call with this card.
+    pub async fn call_host(&self, item: ItemId) -> Result<Outcome> {
+        self.call(|reply| TaskRequest::CallHost(item, reply)).await
     }
 
     pub async fn delegate(&self, brief: Brief) -> Result<TaskId> {

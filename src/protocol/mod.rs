@@ -2,6 +2,7 @@
 
 mod approval;
 mod away;
+mod budget;
 mod card;
 mod change;
 mod client;
@@ -10,6 +11,8 @@ mod evidence;
 mod external;
 mod further;
 mod handle;
+mod hosting;
+mod issue;
 mod item;
 mod knowledge;
 mod landing;
@@ -26,6 +29,7 @@ mod verdict;
 
 pub use approval::*;
 pub use away::*;
+pub use budget::*;
 pub use card::*;
 pub use change::*;
 pub use client::*;
@@ -34,6 +38,8 @@ pub use evidence::*;
 pub use external::*;
 pub use further::*;
 pub use handle::*;
+pub use hosting::*;
+pub use issue::*;
 pub use item::*;
 pub use knowledge::*;
 pub use landing::*;
@@ -73,6 +79,8 @@ ids! {
     DocumentId,
     ScheduleId,
     ChoreId,
+    LoopId,
+    IssueId,
     /// Grows with time, so it also orders a transcript.
     ItemId,
     /// Its upper half is the process that asks, so that an answer finds its way there.

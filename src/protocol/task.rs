@@ -51,6 +51,16 @@ pub struct Task {
     pub outputs: Vec<String>,
     /// This task's calls and those of its sub-agents. Absent where a model reported none.
     pub usage: Option<Usage>,
+    /// Of that cost.
+    pub basis: super::Basis,
+    /// Its latest call whose reply the transcript has in full.
+    pub heard_call: i64,
+    /// The loop that is working on it, and pays for it.
+    pub looped: Option<super::LoopId>,
+    /// The number of the latest turn of an issue that it was briefed for, from 1.
+    pub issue_turn: usize,
+    /// A digest of what a host has put into its preamble.
+    pub hosted: Option<String>,
     pub context: Option<ContextUse>,
     /// Of its latest call, if that went to an embedded model.
     pub pace: Option<super::Pace>,
@@ -87,6 +97,12 @@ impl Task {
     /// The latest run of the checks, unless the tree has changed since.
     pub fn current_verification(&self) -> Option<&Verification> {
         self.verification.as_ref().filter(|run| self.change.as_ref().is_some_and(|change| change.head == run.tree))
+    }
+
+    /// A tilde marks an estimate. Absent where it is unknown or nothing.
+    pub fn cost(&self) -> Option<String> {
+        let cost = self.usage?.cost.filter(|cost| cost.0 > 0)?;
+        Some(format!("{}{cost}", if self.basis == super::Basis::Measured { "" } else { "~" }))
     }
 
     pub fn verdict(&self) -> Option<Verdict> {
@@ -156,7 +172,7 @@ pub struct Options {
     /// The only tools on offer.
     pub tools: Option<Vec<String>>,
     /// For the task and its sub-agents together.
-    pub ceiling: Option<Money>,
+    pub ceilings: super::Ceilings,
 }
 
 impl Options {
@@ -241,7 +257,7 @@ pub struct Usage {
     pub output: u64,
     pub cache_read: u64,
     pub cache_write: u64,
-    /// Worked out from a price list; absent where a price is unknown.
+    /// Absent where a price is unknown.
     pub cost: Option<Money>,
 }
 
@@ -254,8 +270,13 @@ impl Usage {
     /// What a running total has gained. One that has shrunk was started afresh.
     pub fn since(self, earlier: Self) -> Self {
         let earlier = if self.input < earlier.input { Self::default() } else { earlier };
-        let gained = |cost: Money| Money(cost.0 - earlier.cost.filter(|before| *before <= cost).unwrap_or_default().0);
-        Self { cost: self.cost.map(gained), ..self.combine(earlier, u64::saturating_sub) }
+        self.less(Self { cost: earlier.cost.filter(|before| Some(*before) <= self.cost), ..earlier })
+    }
+
+    /// Never below zero.
+    pub fn less(self, part: Self) -> Self {
+        let cost = self.cost.map(|cost| Money((cost.0 - part.cost.unwrap_or_default().0).max(0)));
+        Self { cost, ..self.combine(part, u64::saturating_sub) }
     }
 
     fn combine(self, other: Self, by: fn(u64, u64) -> u64) -> Self {

@@ -2,28 +2,17 @@
 
 use super::window::Size;
 use super::{
-    Adapter, Draft, Fault, Model, Request, Stop, Update, anthropic, gemini, http, local, messages, ollama, openai,
-    responses,
+    Account, Adapter, Draft, Fault, Model, Request, Stop, Update, anthropic, gemini, http, local, messages, ollama,
+    openai, responses,
 };
 use crate::config::{self, Api};
-use crate::protocol::{Entry, Error, Item, ItemId, Money, Preamble, Result, Source, TaskId, ToolSpec, Usage, now_ms};
-use crate::store::{CallOutcome, Purse, Store, Ticket};
+use crate::protocol::{Basis, Entry, Error, Item, ItemId, Preamble, Result, Source, TaskId, ToolSpec, Usage, now_ms};
+use crate::store::{CallOutcome, Store, Ticket};
 use futures_util::StreamExt;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use tokio::sync::mpsc::UnboundedSender;
-
-/// A reply with less room than this is not worth paying for.
-const LEAST_OUTPUT: u64 = 256;
-
-/// Whose spending a call is.
-#[derive(Clone, Copy)]
-pub struct Account {
-    pub task: TaskId,
-    pub purse: Purse,
-    pub ceiling: Option<Money>,
-}
 
 pub struct Reply {
     pub stop: Stop,
@@ -35,6 +24,7 @@ pub struct Reply {
 pub struct Door {
     pub model: Model,
     store: Store,
+    task: TaskId,
     account: Account,
     key: Option<String>,
     http: reqwest::Client,
@@ -44,18 +34,14 @@ pub struct Door {
 }
 
 impl Door {
-    pub async fn open(model: Model, store: Store, account: Account) -> Result<Self> {
-        if account.ceiling.is_some() && model.cost(&Usage::default()).is_none() {
-            let table = format!("providers.{}.models.\"{}\"", model.provider, model.id);
-            return Err(Error::new(format!("a ceiling in dollars needs the price of {}", model.name))
-                .hint(format!("Set input_usd_per_million and output_usd_per_million in [{table}].")));
-        }
+    pub async fn open(model: Model, store: Store, task: TaskId, account: Account) -> Result<Self> {
         let key = config::api_key(&model.provider, &model.access).await?;
         Ok(Self {
             http: http::client(&model.base_url)?,
             is_blind: AtomicBool::new(model.facts.images == Some(false)),
             model,
             store,
+            task,
             account,
             key,
             drops_unbound_thinking: AtomicBool::new(false),
@@ -64,7 +50,7 @@ impl Door {
 
     /// Dropping the future hangs up, and the call is recorded as broken.
     pub async fn call(&self, preamble: &Preamble, history: &[Item], updates: UnboundedSender<Update>) -> Result<Reply> {
-        self.call_in(self.account.task.0, preamble, history, updates).await
+        self.call_in(self.task.0, preamble, history, updates).await
     }
 
     /// One question apart from the task's conversation.
@@ -103,9 +89,9 @@ impl Door {
         let messages = messages::of(history, &self.model.name, &pictures);
         let size = Size::of(preamble, &messages);
         size.check_fits(&self.model)?;
-        let mut attempts = 0;
+        let (input, mut attempts) = (self.input_bound(size, preamble, history, &pictures)?, 0);
         loop {
-            let (ticket, max_output) = self.reserve(size)?;
+            let (ticket, max_output) = self.account.reserve(&self.store, &self.model, input).await?;
             let source = Source { reply: ticket.0, model: self.model.name.clone(), opaque: None };
             let mut attempt =
                 Attempt { door: self, ticket, outcome: CallOutcome::Broken, draft: Draft::new(source, &updates) };
@@ -146,37 +132,24 @@ impl Door {
         }
     }
 
-    /// Puts the call on record, and lowers its output limit to what the ceiling leaves.
-    fn reserve(&self, size: Size) -> Result<(Ticket, Option<u64>)> {
-        let Account { task, purse, ceiling } = self.account;
-        let mut limit =
-            self.model.facts.max_output.or((self.model.api == Api::Anthropic).then_some(anthropic::MAX_OUTPUT));
-        let worst = |output| {
-            let usage = Usage { input: size.at_most, cache_write: size.at_most, output, ..Usage::default() };
-            self.model.cost(&usage).unwrap_or_default()
-        };
-        let ticket = self.store.open_call((purse, task), &self.model.name, |committed| {
-            if let Some(ceiling) = ceiling {
-                let per_token = (worst(1000).0 - worst(0).0).max(1);
-                let affordable =
-                    ((ceiling.0 - committed.0 - worst(0).0).max(0) as u128 * 1000 / per_token as u128) as u64;
-                if affordable < LEAST_OUTPUT {
-                    let error = format!(
-                        "the next call could pass the ceiling of {ceiling}, with {committed} spent or reserved"
-                    );
-                    let hint = if purse == Purse::Idle {
-                        "Idle work goes on once idle.usd_per_day allows."
-                    } else {
-                        "Resume with a higher --max-usd."
-                    };
-                    return Err(Error::new(error).kind(crate::protocol::ErrorKind::Ceiling).hint(hint));
-                }
-                // Sub-agents call side by side, so one call does not take all that is left.
-                limit = Some(limit.unwrap_or(anthropic::MAX_OUTPUT).min((affordable / 4).max(affordable.min(4096))));
-            }
-            Ok(worst(limit.unwrap_or(0)))
-        })?;
-        Ok((ticket, limit))
+    /// Within an epoch a prompt only grows, so the provider's count of the last one bounds all but what is new.
+    fn input_bound(
+        &self,
+        whole: Size,
+        preamble: &Preamble,
+        history: &[Item],
+        pictures: &HashMap<&str, String>,
+    ) -> Result<u64> {
+        let reply = history.iter().rev().find_map(|item| Some(item.source.as_ref()?.reply));
+        let start = history.iter().position(|item| item.source.as_ref().map(|source| source.reply) == reply);
+        let counted = reply.map(|call| self.store.tokens_of(call, &self.model.name)).transpose()?.flatten();
+        let Some((counted, start)) = counted.zip(start) else { return Ok(whole.at_most) };
+        // The preamble and the note that opens an epoch may be newer than that reply.
+        let opening = &history[..usize::from(matches!(history[0].entry, Entry::Note { .. }))];
+        let size =
+            |preamble: &Preamble, items| Size::of(preamble, &messages::of(items, &self.model.name, pictures)).at_most;
+        let new = size(preamble, opening) + size(&Preamble::default(), &history[start..]);
+        Ok(whole.at_most.min(counted.max(whole.at_least) + new))
     }
 
     /// Some servers quote the key that they refuse.
@@ -198,7 +171,7 @@ struct Attempt<'a> {
 
 impl Attempt<'_> {
     async fn compute(&mut self, load: &local::Load, conversation: i64, request: &Request<'_>) -> Result<Stop> {
-        let began_ms = self.door.store.task(self.door.account.task)?.created_ms;
+        let began_ms = self.door.store.task(self.door.task)?.created_ms;
         let stop = local::call(load, (conversation, began_ms), request, &mut self.draft).await?;
         self.outcome = CallOutcome::Answered;
         Ok(stop)
@@ -266,8 +239,10 @@ impl Attempt<'_> {
 
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
-        let usage = self.draft.usage.map(|usage| Usage { cost: self.door.model.cost(&usage), ..usage });
+        let (model, stated) = (&self.door.model, self.draft.usage.and_then(|usage| usage.cost));
+        let basis = if stated.is_some() || model.load.is_some() { Basis::Measured } else { Basis::Estimated };
+        let usage = self.draft.usage.map(|usage| Usage { cost: stated.or_else(|| model.cost(&usage)), ..usage });
         // If this fails, the call stays on record as sent, with its reservation.
-        self.door.store.settle_call(self.ticket, self.outcome, usage).ok();
+        self.door.store.settle_call(self.ticket, self.outcome, usage, basis).ok();
     }
 }

@@ -14,16 +14,18 @@ mod model;
 mod ollama;
 mod openai;
 mod probe;
+mod reserve;
 mod responses;
 mod starts;
 mod think_tags;
 mod window;
 
-pub use door::{Account, Door};
+pub use door::Door;
 pub use draft::{Stop, Update};
 pub use fault::Fault;
 pub use listing::{answers, list};
-pub use model::{Model, names, table};
+pub use model::{Model, estimate, names, table};
+pub use reserve::{Account, abandon_dead_calls};
 pub use starts::{downloads, starts};
 
 use crate::protocol::Preamble;

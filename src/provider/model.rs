@@ -67,6 +67,7 @@ pub fn table(settings: &Settings, name: &str) -> Option<ProviderTable> {
         api_key_command: setting(|table| &table.api_key_command),
         key_store: upper.key_store,
         key_file: settings.keys_folder.join(format!("{name}.key")),
+        lent_key: config::lent_key(name),
         quirks: upper.quirks.clone().or(lower.quirks.clone()),
         models: BTreeMap::new(),
     })
@@ -225,6 +226,11 @@ impl Model {
         self.base_url.scheme() == "https" && vendors.is_some_and(|url| url == self.base_url)
     }
 
+    /// It runs on a server such as Ollama, which charges nothing.
+    pub(super) fn is_users_own(&self) -> bool {
+        PRESETS.contains_key(&self.provider) && config::KeySource::of(&self.access) == config::KeySource::NotNeeded
+    }
+
     pub(super) fn authorise(&self, request: RequestBuilder, key: Option<&str>) -> RequestBuilder {
         let (request, usual) = match self.api {
             Api::Anthropic => (request.header("anthropic-version", super::anthropic::VERSION), Some("x-api-key")),
@@ -268,6 +274,14 @@ impl Model {
             + usage.output as f64 * output * long.map_or(1.0, |long| long.output_factor);
         Some(Money::from_usd(total / 1e6))
     }
+}
+
+/// For an external agent, which names its model with or without the maker.
+pub fn estimate(settings: &Settings, model: &str, usage: &Usage) -> Option<Money> {
+    let (catalogue, model) = (Catalogue::load(settings), model.split('[').next()?);
+    let names = ["", "anthropic/", "openai/", "gemini/"].map(|maker| format!("{maker}{model}"));
+    let is_remote = |name: &&String| name.split_once('/').is_some_and(|(host, _)| table(settings, host).is_some());
+    names.iter().filter(is_remote).find_map(|name| Model::with(&catalogue, settings, name).ok()?.cost(usage))
 }
 
 fn overlay(known: ModelTable, own: ModelTable) -> ModelTable {

@@ -163,12 +163,16 @@ pub fn tools(preamble: &Preamble) -> Vec<Value> {
 
 fn usage(usage: &Value) -> Option<Usage> {
     let details = &usage["prompt_tokens_details"];
+    // OpenRouter states the charge. With the user's own key for the model's maker, that is only its fee.
+    let upstream =
+        if usage["is_byok"] == true { usage["cost_details"]["upstream_inference_cost"].as_f64() } else { Some(0.0) };
+    let charge = usage["cost"].as_f64().zip(upstream).map(|(fee, upstream)| fee + upstream).filter(|usd| *usd > 0.0);
     Some(Usage {
         input: usage["prompt_tokens"].as_u64()?,
         output: usage["completion_tokens"].as_u64()?,
         cache_read: details["cached_tokens"].as_u64().or(usage["prompt_cache_hit_tokens"].as_u64()).unwrap_or(0),
         cache_write: details["cache_write_tokens"].as_u64().unwrap_or(0),
-        cost: None,
+        cost: charge.map(crate::protocol::Money::from_usd),
     })
 }
 

@@ -15,7 +15,7 @@ const LARGEST_IMAGE: u64 = 5000;
 pub struct Size {
     /// Every word takes a token.
     pub at_least: u64,
-    /// Generous for prose and code; only unusual data has under two bytes to a token.
+    /// A token for each byte, except that a space joins the word after it, and lower-case letters pair up.
     pub at_most: u64,
 }
 
@@ -28,7 +28,7 @@ impl Size {
                 .split(|byte| byte.is_ascii() && !byte.is_ascii_alphanumeric())
                 .filter(|word| !word.is_empty());
             size.at_least += words.count() as u64;
-            size.at_most += text.len() as u64 / 2 + 8;
+            size.at_most += at_most(text);
         };
         add(&preamble.system);
         for tool in &preamble.tools {
@@ -45,7 +45,7 @@ impl Size {
                 Message::Assistant { parts, .. } => parts.iter().for_each(|part| match part {
                     Part::Text { text, .. } | Part::Call { arguments: text, .. } => add(text),
                     // Servers may drop earlier thinking.
-                    Part::Thinking { text, .. } => uncertain += text.len() as u64 / 2,
+                    Part::Thinking { text, .. } => uncertain += at_most(text),
                 }),
             }
         }
@@ -86,6 +86,16 @@ impl Size {
             self.at_least, model.name
         ))
     }
+}
+
+fn at_most(text: &str) -> u64 {
+    const FRAMING: u64 = 16;
+    let eighths_saved = |pair: &[u8]| match pair {
+        [b' ', b'a'..=b'z'] => 8,
+        [b'a'..=b'z', b'a'..=b'z'] => 3,
+        _ => 0,
+    };
+    text.len() as u64 - text.as_bytes().windows(2).map(eighths_saved).sum::<u64>() / 8 + FRAMING
 }
 
 /// Asks the server in the ways that Ollama, llama-server and vLLM answer.

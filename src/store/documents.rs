@@ -35,6 +35,12 @@ impl Documents {
         self.index.0.query(sql, [project.to_string_lossy()], read)
     }
 
+    pub fn count_passages(&self, project: &Path) -> Result<usize> {
+        let sql = "SELECT count(*) FROM passages WHERE document IN \
+                   (SELECT id FROM documents WHERE coalesce(record ->> 'project', ?1) = ?1)";
+        Ok(self.index.0.query(sql, [project.to_string_lossy()], |row| row.get::<_, u32>(0))?[0] as usize)
+    }
+
     pub fn get(&self, id: DocumentId) -> Result<Option<(Document, String)>> {
         let sql = "SELECT id, record, content FROM documents WHERE id = ?";
         Ok(self.index.0.query(sql, [id.0], |row| Ok((read(row)?, row.get(2)?)))?.pop())

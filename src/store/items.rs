@@ -19,6 +19,14 @@ impl Store {
         Ok(Item { id: ItemId(id), entry, source })
     }
 
+    /// Words that were said elsewhere.
+    pub fn add_items(&self, task: TaskId, entries: &[Entry]) -> Result<()> {
+        self.atomically(|store| {
+            let mut insert = store.prepare("INSERT INTO items (task, entry) VALUES (?, ?)")?;
+            entries.iter().try_for_each(|entry| Ok(insert.execute(params![task.0, to_string(entry)?]).map(drop)?))
+        })
+    }
+
     pub fn save_item(&self, task: TaskId, item: &Item) -> Result<()> {
         let row = params![to_string(&item.entry)?, item.source.as_ref().map(to_string).transpose()?, item.id.0, task.0];
         self.execute("UPDATE items SET entry = ?, source = ? WHERE id = ? AND task = ?", row)
@@ -104,6 +112,17 @@ impl Store {
 
     pub fn preamble(&self, task: TaskId) -> Result<Option<Preamble>> {
         Ok(self.query("SELECT preamble FROM preambles WHERE task = ?", [task.0], |row| json(row, 0))?.pop())
+    }
+
+    /// The next request makes a new one, in a new epoch.
+    pub fn thaw_preamble(&self, task: TaskId) -> Result<()> {
+        self.end_epoch(task).and(self.execute("DELETE FROM preambles WHERE task = ?", [task.0]))
+    }
+
+    /// Of those after `after`, up to `last`.
+    pub fn count_items(&self, task: TaskId, after: ItemId, last: ItemId) -> Result<usize> {
+        let sql = "SELECT count(*) FROM items WHERE task = ? AND id > ? AND id <= ?";
+        Ok(self.query(sql, [task.0, after.0, last.0], |row| row.get::<_, u32>(0))?[0] as usize)
     }
 
     pub fn freeze_preamble(&self, task: TaskId, preamble: &Preamble) -> Result<()> {

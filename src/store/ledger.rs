@@ -1,8 +1,10 @@
 //! The record of every model call: reserved before it is sent, settled when it ends.
 
-use super::{FAMILY, Store};
-use crate::protocol::{Money, Result, TaskId, Usage, now_ms};
-use rusqlite::{TransactionBehavior, params};
+use super::{FAMILY, Store, receipts, spending};
+use crate::protocol::{
+    Amounts, Balance, Basis, Ceilings, LoopId, Money, ProcessId, Purse, Result, TaskId, Usage, now_ms,
+};
+use rusqlite::{Connection, TransactionBehavior, params};
 
 /// A call that is on record as sent.
 #[derive(Clone, Copy, Debug)]
@@ -17,95 +19,120 @@ pub enum CallOutcome {
     Broken,
 }
 
-/// The calls that one ceiling covers.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Purse {
-    /// Those of this task and all below it.
-    Family(TaskId),
-    /// Those of idle work, in any project, in the last 24 hours.
-    Idle,
+/// Whose spending a call is, and what binds that.
+#[derive(Clone)]
+pub struct Payer {
+    pub task: TaskId,
+    pub root: TaskId,
+    pub process: ProcessId,
+    pub looped: Option<LoopId>,
+    pub is_idle: bool,
+    /// Only the purses that have a ceiling.
+    pub limits: Vec<(Purse, Ceilings)>,
+    /// The least that each call reserves. Its output, unless zero, is also the most that a call may write.
+    pub allowance: Amounts,
 }
 
 impl Store {
-    /// Records a call of `task`. `reserve` learns what the purse has spent or reserved, and
-    /// says what to hold for this one; no other call can come between the two.
+    /// `reserve` learns how the payer's purses stand, and says what to hold for this call, if it can go now.
+    /// No other call, of any process, comes between the two.
     pub fn open_call(
         &self,
-        (purse, task): (Purse, TaskId),
+        payer: &Payer,
         model: &str,
-        reserve: impl FnOnce(Money) -> Result<Money>,
-    ) -> Result<Ticket> {
+        reserve: impl FnOnce(&[Balance]) -> Result<Option<Amounts>>,
+    ) -> Result<Option<Ticket>> {
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let (filter, bound) = match purse {
-            Purse::Family(root) => ("task IN family", root.0),
-            Purse::Idle => ("is_idle AND started_ms > ?1", now_ms() - 86_400_000),
-        };
-        let sum = format!(
-            "{FAMILY} SELECT coalesce(sum(iif(outcome = 'answered', coalesce(cost, reserved), reserved)), 0) \
-             FROM calls WHERE {filter} AND outcome != 'refused'"
-        );
-        let committed = transaction.prepare_cached(&sum)?.query_row([bound], |row| row.get(0))?;
-        let insert =
-            "INSERT INTO calls (task, model, started_ms, outcome, reserved, is_idle) VALUES (?, ?, ?, 'sent', ?, ?)";
-        transaction.prepare_cached(insert)?.execute(params![
-            task.0,
-            model,
-            now_ms(),
-            reserve(Money(committed))?.0,
-            purse == Purse::Idle
-        ])?;
-        let ticket = Ticket(transaction.last_insert_rowid());
-        transaction.commit()?;
-        Ok(ticket)
+        let Some(held) = reserve(&spending::balances(&transaction, &payer.limits)?)? else { return Ok(None) };
+        let ticket = insert(&transaction, payer, model, held)?;
+        Ok(transaction.commit().map(|()| Some(ticket))?)
     }
 
-    pub fn settle_call(&self, ticket: Ticket, outcome: CallOutcome, usage: Option<Usage>) -> Result<()> {
-        let outcome = match outcome {
-            CallOutcome::Answered => "answered",
-            CallOutcome::Refused => "refused",
-            CallOutcome::Broken => "broken",
-        };
-        let tokens = |count: fn(Usage) -> u64| usage.map(|usage| count(usage) as i64);
-        self.execute(
-            "UPDATE calls SET ended_ms = ?, outcome = ?, input = ?, output = ?, cache_read = ?, cache_write = ?, \
-             cost = ? WHERE id = ?",
-            params![
-                now_ms(),
-                outcome,
-                tokens(|usage| usage.input),
-                tokens(|usage| usage.output),
-                tokens(|usage| usage.cache_read),
-                tokens(|usage| usage.cache_write),
-                usage.and_then(|usage| usage.cost).map(|cost| cost.0),
-                ticket.0
-            ],
-        )
+    /// With `Basis::Measured`, the cost is the provider's own figure.
+    pub fn settle_call(&self, ticket: Ticket, outcome: CallOutcome, usage: Option<Usage>, basis: Basis) -> Result<()> {
+        self.atomically(|store| settle(store, ticket, outcome, usage, basis))
     }
 
-    /// What an external agent reports of the calls that it made itself.
-    pub fn add_reported(&self, task: TaskId, model: &str, usage: Usage) -> Result<()> {
-        let ticket = self.open_call((Purse::Family(task), task), model, |_| Ok(Money(0)))?;
-        self.settle_call(ticket, CallOutcome::Answered, Some(usage))
+    /// What an external agent reports of the calls that it made itself, or that it reported nothing.
+    pub fn add_reported(&self, payer: &Payer, model: &str, usage: Option<Usage>) -> Result<()> {
+        self.atomically(|store| {
+            let ticket = insert(store, payer, model, Amounts::default())?;
+            settle(store, ticket, CallOutcome::Answered, usage, Basis::Estimated)
+        })
     }
 
-    /// After a crash, nobody knows what became of a call that was in flight.
-    pub fn abandon_calls(&self, task: TaskId) -> Result<()> {
-        self.execute("UPDATE calls SET outcome = 'unknown' WHERE task = ? AND outcome = 'sent'", [task.0])
+    /// Those that have a call in flight, or had when they died.
+    pub fn calling_processes(&self) -> Result<Vec<ProcessId>> {
+        let sql = "SELECT DISTINCT process FROM calls WHERE outcome = 'sent'";
+        self.query(sql, [], |row| Ok(ProcessId(row.get::<_, Option<i64>>(0)?.unwrap_or_default())))
+    }
+
+    /// After a crash, nobody knows what became of a call that was in flight. It keeps its reservation.
+    pub fn abandon_calls(&self, process: ProcessId) -> Result<()> {
+        self.atomically(|store| {
+            let sql =
+                "UPDATE calls SET outcome = 'unknown' WHERE outcome = 'sent' AND coalesce(process, 0) = ? RETURNING id";
+            let calls =
+                Result::<Vec<i64>, _>::from_iter(store.prepare(sql)?.query_map([process.0], |row| row.get(0))?)?;
+            calls.into_iter().try_for_each(|call| receipts::issue(store, call))
+        })
+    }
+
+    /// Zero if the task has made none that a server took on.
+    pub fn latest_call(&self, task: TaskId) -> Result<i64> {
+        let sql = "SELECT id FROM calls WHERE task = ? AND outcome != 'refused' ORDER BY id DESC LIMIT 1";
+        Ok(self.query(sql, [task.0], |row| row.get(0))?.pop().unwrap_or(0))
+    }
+
+    /// The tokens that this model read and wrote in that call, if it was answered.
+    pub fn tokens_of(&self, call: i64, model: &str) -> Result<Option<u64>> {
+        let sql = "SELECT input + output FROM calls WHERE id = ? AND model = ? AND outcome = 'answered' AND input > 0";
+        Ok(self.query(sql, params![call, model], |row| row.get::<_, i64>(0))?.pop().map(|count| count as u64))
     }
 
     /// The total over a task and its sub-agents, of the calls whose usage was reported.
-    pub fn usage(&self, task: TaskId) -> Result<Option<Usage>> {
+    pub fn usage(&self, task: TaskId) -> Result<Option<(Usage, Basis)>> {
         let sql = format!(
             "{FAMILY} SELECT sum(input), sum(output), sum(cache_read), sum(cache_write), \
-             iif(count(cost) = count(*), sum(cost), NULL) FROM calls WHERE task IN family AND input IS NOT NULL \
+             iif(count(cost) = count(*), sum(cost), NULL), min(is_billed) FROM calls WHERE task IN family AND input IS NOT NULL \
              HAVING count(*) > 0"
         );
         let mut totals = self.query(&sql, [task.0], |row| {
             let tokens = |column| row.get::<_, i64>(column).map(|count| count as u64);
             let cost = row.get::<_, Option<i64>>(4)?.map(Money);
-            Ok(Usage { input: tokens(0)?, output: tokens(1)?, cache_read: tokens(2)?, cache_write: tokens(3)?, cost })
+            let usage =
+                Usage { input: tokens(0)?, output: tokens(1)?, cache_read: tokens(2)?, cache_write: tokens(3)?, cost };
+            Ok((usage, if row.get(5)? { Basis::Measured } else { Basis::Estimated }))
         })?;
         Ok(totals.pop())
     }
+}
+
+fn insert(store: &Connection, payer: &Payer, model: &str, held: Amounts) -> Result<Ticket> {
+    let sql = "INSERT INTO calls (task, tree, process, loop, is_idle, model, started_ms, outcome, reserved, reserved_input, \
+               reserved_output) VALUES (?, ?, ?, ?, ?, ?, ?, 'sent', ?, ?, ?)";
+    let Payer { task, root, process, looped, is_idle, .. } = payer;
+    let looped = looped.map(|id| id.0);
+    let row = params![task.0, root.0, process.0, looped, is_idle, model, now_ms(), held.usd.0, held.input, held.output];
+    Ok(Ticket(store.prepare_cached(sql)?.insert(row)?))
+}
+
+fn settle(store: &Connection, ticket: Ticket, outcome: CallOutcome, usage: Option<Usage>, basis: Basis) -> Result<()> {
+    // A server's nonsense must not wrap around, or overflow a sum.
+    let tokens = |count: fn(Usage) -> u64| usage.map(|usage| count(usage).min(1 << 40) as i64);
+    let sql = "UPDATE calls SET ended_ms = ?, outcome = ?, input = ?, output = ?, cache_read = ?, cache_write = ?, cost = ?, \
+               is_billed = ? WHERE id = ? AND outcome = 'sent'";
+    let changed = store.prepare_cached(sql)?.execute(params![
+        now_ms(),
+        format!("{outcome:?}").to_lowercase(),
+        tokens(|usage| usage.input),
+        tokens(|usage| usage.output),
+        tokens(|usage| usage.cache_read),
+        tokens(|usage| usage.cache_write),
+        usage.and_then(|usage| usage.cost).map(|cost| cost.0.clamp(0, 1 << 50)),
+        basis == Basis::Measured,
+        ticket.0
+    ])?;
+    if changed > 0 { receipts::issue(store, ticket.0) } else { Ok(()) }
 }

@@ -1,18 +1,22 @@
 //! The SQLite store. Everything is written as it happens, and several processes may share it.
 
 mod away;
+mod bookmarks;
 mod checks;
 mod desks;
 mod documents;
 mod history;
 mod images;
 mod index;
+mod issues;
 mod items;
 mod ledger;
 mod memories;
 mod personas;
+mod receipts;
 mod reviews;
 mod search;
+mod spending;
 mod summaries;
 mod tasks;
 pub mod terms;
@@ -21,7 +25,7 @@ mod turns;
 pub use documents::{Documents, Piece};
 pub use history::{Landed, Posting};
 pub use index::Index;
-pub use ledger::{CallOutcome, Purse, Ticket};
+pub use ledger::{CallOutcome, Payer, Ticket};
 pub use memories::Memories;
 
 use crate::protocol::{Context, Error, Result};
@@ -33,8 +37,14 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 /// Step N takes the schema from version N to N + 1.
-const MIGRATIONS: [&str; 5] =
-    [include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql"), include_str!("4.sql"), include_str!("5.sql")];
+const MIGRATIONS: [&str; 6] = [
+    include_str!("1.sql"),
+    include_str!("2.sql"),
+    include_str!("3.sql"),
+    include_str!("4.sql"),
+    include_str!("5.sql"),
+    include_str!("6.sql"),
+];
 
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(15);
 

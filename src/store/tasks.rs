@@ -87,13 +87,11 @@ impl Store {
             let mut task = self.task(id)?;
             task.state = if task.state.is_live() { crate::protocol::State::Interrupted } else { task.state };
             task.verification.iter_mut().for_each(crate::protocol::Verification::abandon);
-            (task.writing, task.landing_checks, task.servers, task.unasked) = Default::default();
-            self.save_task(&task)
-                .and(self.abandon_calls(id))
-                .and(self.abandon_chores(id))
-                .and(self.release_task(id))?;
+            (task.writing, task.landing_checks, task.servers, task.unasked, task.looped) = Default::default();
+            self.save_task(&task).and(self.abandon_chores(id)).and(self.release_task(id))?;
         }
-        self.stop_schedules_and_chores().and(self.execute("DELETE FROM desks", []))
+        self.calling_processes()?.into_iter().try_for_each(|process| self.abandon_calls(process))?;
+        self.stop_schedules_and_chores().and(self.stop_issues()).and(self.execute("DELETE FROM desks", []))
     }
 
     pub fn rules(&self, root: &Path) -> Result<Vec<String>> {

@@ -19,7 +19,9 @@ mod write;
 
 pub use policy::{Decision, Policy, Rule, only_looks};
 
-use crate::protocol::{Call, Error, ErrorKind, ItemId, Outcome, Permission, Result, TaskHandle, ToolSpec, text};
+use crate::protocol::{
+    Call, Error, ErrorKind, HostTool, ItemId, Outcome, Outside, Permission, Result, TaskHandle, ToolSpec, text,
+};
 use crate::workspace::Workspace;
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
@@ -108,25 +110,43 @@ fn spec(tool: &dyn Tool) -> ToolSpec {
 }
 
 pub fn is_independent(call: &Call) -> bool {
-    find(&call.name).zip(arguments(call).ok()).is_none_or(|(tool, arguments)| tool.is_independent(&arguments))
+    // Nothing says what a host's tool does.
+    find(&call.name).is_some_and(|tool| arguments(call).ok().is_none_or(|arguments| tool.is_independent(&arguments)))
 }
 
 /// A call that names a tool on offer, has whole arguments, and that no rule forbids.
-pub struct Admitted(&'static dyn Tool, Value);
+pub struct Admitted(Runner, Value);
+
+enum Runner {
+    Muster(&'static dyn Tool),
+    Host(HostTool),
+}
 
 /// An error, here or from running it, is the model's own mistake or a refusal. A command that merely fails is an outcome.
-pub async fn admit(call: &Call, offered: &[String], task: &TaskHandle) -> Result<Admitted> {
-    let tool = find(&call.name).filter(|_| offered.contains(&call.name)).ok_or_else(|| {
-        Error::new(format!("there is no tool `{}`", call.name)).hint(format!("You have: {}.", text::some_of(offered)))
-    })?;
+pub async fn admit(call: &Call, offered: &[String], context: &Context) -> Result<Admitted> {
+    let hosts = context.kit.host_tools.iter().find(|tool| tool.spec.name == call.name).cloned().map(Runner::Host);
+    let runner =
+        find(&call.name).filter(|_| offered.contains(&call.name)).map(Runner::Muster).or(hosts).ok_or_else(|| {
+            Error::new(format!("there is no tool `{}`", call.name))
+                .hint(format!("You have: {}.", text::some_of(offered)))
+        })?;
     let arguments = arguments(call)?;
-    task.approve(Permission::Confined { tool: call.name.clone(), subject: call.subject() }).await?;
-    Ok(Admitted(tool, arguments))
+    context.bench.task.approve(Permission::Confined { tool: call.name.clone(), subject: call.subject() }).await?;
+    Ok(Admitted(runner, arguments))
 }
 
 impl Admitted {
     pub async fn run(self, context: &Context) -> Result<Outcome> {
-        self.0.run(self.1, context).await
+        let task = &context.bench.task;
+        match self {
+            Self(Runner::Muster(tool), arguments) => tool.run(arguments, context).await,
+            Self(Runner::Host(tool), arguments) => {
+                if tool.tier > 0 {
+                    task.approve(Outside::Host.on(tool.spec.name, arguments.to_string())).await?;
+                }
+                task.call_host(context.item).await
+            }
+        }
     }
 }
 

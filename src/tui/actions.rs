@@ -87,6 +87,8 @@ actions! {
         Schedules "schedules" "List or delete this project's schedules",
         Backlog "backlog" "List the tasks for idle work, or add one: /backlog [TEXT]",
         Digest "digest" "Show what was done while you were away",
+        Loop "loop" "List the issues of the loop, or queue one: /loop [TEXT]",
+        Budget "budget" "Show spending, or set a ceiling: /budget [day] [AMOUNT]",
         Wall "wall" "Tile every task's transcript, or stop",
         Thinking "thinking" "Unfold or fold all thinking",
         PinThinking "pin-thinking" "Show the latest thought in a pane of its own, or stop",

@@ -266,6 +266,8 @@ impl App {
             Event::Rewound { task } => drop(self.transcripts.insert(task, Transcript::stored())),
             Event::Attached { screen } if screen != self.screen_id => self.parting = Some(Parting::Displaced),
             Event::Scheduled
+            | Event::Issue { .. }
+            | Event::Compacted { .. }
             | Event::Reviewed { .. }
             | Event::Console { .. }
             | Event::TerminalFree

@@ -152,7 +152,7 @@ impl App {
     pub fn approval_lines(&self, width: usize) -> Vec<Line<'static>> {
         let theme = &self.theme;
         match self.approvals.queue.front().map(|head| &head.request) {
-            None | Some(Request::Terminal { .. }) => Vec::new(),
+            None | Some(Request::Terminal { .. } | Request::HostCall { .. }) => Vec::new(),
             Some(Request::Delivery(Proposal { message, facts, .. })) => {
                 let message = message
                     .iter()
@@ -235,7 +235,9 @@ impl App {
                 format!("Task {}{} wants to {}", head.task, agent.unwrap_or_default(), permission.action())
             }
             Request::Delivery(proposal) => format!("Task {}: {}?", head.task, proposal.action),
-            Request::Question { .. } | Request::Terminal { .. } => format!("Task {} asks", head.task),
+            Request::Question { .. } | Request::Terminal { .. } | Request::HostCall { .. } => {
+                format!("Task {} asks", head.task)
+            }
         };
         let unseen = lines.len().saturating_sub(room + self.approvals.top);
         let notes = [
@@ -254,7 +256,7 @@ impl App {
             }
             _ if self.approvals.is_replying() => vec![("enter".into(), "send what you type"), ("esc".into(), "back")],
             _ if !is_focused => vec![(label(Action::Answer), "answer")],
-            Request::Terminal { .. } => Vec::new(),
+            Request::Terminal { .. } | Request::HostCall { .. } => Vec::new(),
             Request::Delivery(proposal) => {
                 let all = [
                     (Action::Allow, "do it"),

@@ -39,11 +39,10 @@ impl Attention {
 impl App {
     /// Call it before `task` replaces what was known of it.
     pub fn notice_change(&mut self, task: &Task) {
-        if task.is_busy() {
+        let is_busy = |task: &Task| task.is_busy() || task.looped.is_some();
+        if is_busy(task) {
             self.attention.unseen.remove(&task.id);
-        } else if task.parent.is_none()
-            && task.state != State::Stopped
-            && self.tasks.get(&task.id).is_some_and(Task::is_busy)
+        } else if task.parent.is_none() && task.state != State::Stopped && self.tasks.get(&task.id).is_some_and(is_busy)
         {
             self.attention.finishing.insert(task.id);
         }

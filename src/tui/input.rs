@@ -240,6 +240,8 @@ impl App {
             Action::Tools => self.pick_tool(),
             Action::Schedules => self.pick_schedule(),
             Action::Backlog => self.backlog(argument),
+            Action::Budget => self.budget(argument),
+            Action::Loop => self.issue_loop(argument),
             Action::Digest => self.open_digest(),
             Action::Feedback => self.on_task(Self::confirm_feedback),
             Action::Mend => self.on_task(Self::confirm_mend),

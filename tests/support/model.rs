@@ -65,6 +65,11 @@ pub fn finish(reason: &str) -> Step {
     event(json!({"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}))
 }
 
+/// A whole reply that reports this usage.
+pub fn billed(usage: Value) -> Vec<Step> {
+    vec![delta(json!({"content": "Done."})), finish("stop"), event(json!({"choices": [], "usage": usage}))]
+}
+
 /// Holds a reply until the test opens it.
 #[derive(Clone, Default)]
 pub struct Gate(Arc<OnceLock<()>>);
@@ -117,7 +122,10 @@ impl Request {
 struct State {
     scripts: Vec<(String, VecDeque<Vec<Step>>)>,
     requests: Vec<Request>,
+    respond: Option<Respond>,
 }
+
+type Respond = Box<dyn FnMut(&Request) -> Vec<Step> + Send>;
 
 pub struct Model {
     pub port: u16,
@@ -141,6 +149,11 @@ impl Model {
     /// Replies, in order, to a conversation whose first message holds `mark`, or to the `model NAME`. After the last comes "Done."
     pub fn script(&self, mark: &str, replies: impl IntoIterator<Item = Vec<Step>>) {
         self.state.lock().unwrap().scripts.insert(0, (mark.into(), replies.into_iter().collect()));
+    }
+
+    /// Makes the replies for which there is no script.
+    pub fn respond(&self, respond: impl FnMut(&Request) -> Vec<Step> + Send + 'static) {
+        self.state.lock().unwrap().respond = Some(Box::new(respond));
     }
 
     pub fn requests(&self, mark: &str) -> Vec<Request> {
@@ -184,7 +197,8 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) -> Result<()> {
                     .is_some_and(|rest| rest.starts_with([' ', '?', '&']))
         };
         let script = state.scripts.iter_mut().find(|(mark, _)| is_for(mark));
-        script.and_then(|(_, replies)| replies.pop_front()).unwrap_or_else(|| vec![text("Done.")])
+        let scripted = script.and_then(|(_, replies)| replies.pop_front());
+        scripted.or_else(|| Some(state.respond.as_mut()?(&request))).unwrap_or_else(|| vec![text("Done.")])
     };
     if let [Step::Status(status, headers, body)] = &reply[..] {
         let kind = if headers.contains("content-type") { "" } else { "content-type: application/json\r\n" };

@@ -30,6 +30,8 @@ pub struct Claude {
     /// The reply that streams, and how many of its blocks have come whole.
     reply: (String, usize),
     context: Option<ContextUse>,
+    /// Of the reply that streams.
+    usage: Usage,
     has_spoken: bool,
 }
 
@@ -52,8 +54,8 @@ impl Claude {
             ]);
         }
         arguments.extend(Self::settings(&start));
-        let (unheard, reply) = Default::default();
-        Ok((Self { start, id, unheard, is_stopping: false, reply, context: None, has_spoken: false }, arguments))
+        let (unheard, reply, usage) = Default::default();
+        Ok((Self { start, id, unheard, is_stopping: false, reply, context: None, usage, has_spoken: false }, arguments))
     }
 
     /// Those that its own client needs too.
@@ -103,8 +105,15 @@ impl Claude {
                     .map(|it| usage[it].count());
                 let context = ContextUse { used: used.iter().sum(), window: self.context.and_then(|it| it.window) };
                 (self.reply, self.context) = ((event["message"]["id"].text().into(), 0), Some(context));
+                self.usage =
+                    Usage { input: context.used, cache_read: used[1], cache_write: used[2], ..Usage::default() };
                 out.signal(Signal::Context(context));
             }
+            // Its total comes only with the turn's end, which is too late for a ceiling.
+            ("message_delta", _) => out.signal(Signal::Advanced(Usage {
+                output: event["usage"]["output_tokens"].count(),
+                ..std::mem::take(&mut self.usage)
+            })),
             (_, "text_delta") => out.more(Passage::Text, &key, event["delta"]["text"].text()),
             (_, "thinking_delta") => out.more(Passage::Thought, &key, event["delta"]["thinking"].text()),
             _ if message["abandoned_blocks"].is_object() => out.signal(Signal::Retract),

@@ -135,6 +135,8 @@ pub enum Signal {
     },
     /// The total for the conversation.
     Spent(Usage),
+    /// One call, ahead of the total that includes it.
+    Advanced(Usage),
     Context(ContextUse),
     Plan(Vec<Todo>),
     Notice(Tone, String),

@@ -84,12 +84,6 @@ impl Profile {
         if options.effort.is_some() {
             return refuse(format!("--effort does not reach {name}"), "Set it in the agent's own settings.");
         }
-        if options.ceiling.is_some() {
-            return refuse(
-                format!("{name} makes its own calls, so --max-usd cannot bind it"),
-                "Use --timeout, or Muster's own agent.",
-            );
-        }
         self.command().map(drop)
     }
 
@@ -102,6 +96,7 @@ impl Profile {
 
 impl External {
     async fn work(&self, bench: &Bench) -> Result<()> {
+        bench.task.check_budget().await?;
         let mut slot = self.guest.claim().await;
         bench.workspace.set_up_for_guest(&bench.task).await?;
         // It is ready before any message is taken, so that one which never went out is not lost.
@@ -309,6 +304,7 @@ impl Guest {
                 while let Ok(signal) = session.next().await {
                     match signal {
                         Signal::Spent(total) => bench.task.report(Progress::Spent(total)),
+                        Signal::Advanced(spent) => bench.task.report(Progress::Advanced(spent)),
                         Signal::Ended(_) | Signal::Paused(_) => return,
                         _ => {}
                     }

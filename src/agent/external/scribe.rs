@@ -76,6 +76,7 @@ impl<'a> Scribe<'a> {
             Signal::Model(model) => task.report(Progress::Model(model)),
             Signal::Commands(commands) => task.report(Progress::Commands(commands)),
             Signal::Spent(total) => task.report(Progress::Spent(total)),
+            Signal::Advanced(spent) => task.report(Progress::Advanced(spent)),
             Signal::Context(context) => task.report(Progress::Replied(Some(context))),
             Signal::Plan(plan) => task.report(Progress::Plan(plan)),
             _ => {}

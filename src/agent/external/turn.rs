@@ -57,9 +57,13 @@ pub async fn run(
     let (mut asking, mut withdrawals) = (FuturesUnordered::new(), HashMap::<String, AbortHandle>::new());
     let (mut shown, mut heard_ms, mut paused) = (Shown::Working, now_ms(), prompt.is_none().then(Instant::now));
     let (mut message, mut tick) = (Box::pin(task.await_message()), tokio::time::interval(TICK));
-    let mut outcome = Ok(());
+    let (mut outcome, mut has_spent) = (Ok(()), false);
     while *is_in_turn {
         let Some(signal) = session.out.signals.pop_front() else {
+            // A report that comes with the turn's end stops nothing.
+            if std::mem::take(&mut has_spent) && paused.is_none() {
+                task.check_budget().await?;
+            }
             tokio::select! {
                 heard = session.listen() => {
                     heard?;
@@ -91,8 +95,10 @@ pub async fn run(
             }
             continue;
         };
+        let is_report = matches!(signal, Signal::Spent(_) | Signal::Advanced(_));
+        has_spent |= is_report;
         let is_progress =
-            !matches!(signal, Signal::Retract | Signal::Retrying { .. } | Signal::Spent(_) | Signal::Context(_));
+            !is_report && !matches!(signal, Signal::Retract | Signal::Retrying { .. } | Signal::Context(_));
         if is_progress && std::mem::replace(&mut shown, Shown::Working) != Shown::Working {
             task.report(Progress::Working);
         }

@@ -1,7 +1,7 @@
 //! `use`: the door to every tool that is not worth its place in each request.
 
 use super::{Kit, PAGE, built_in, made, mcp, skills};
-use crate::protocol::{Error, FurtherTool, Outcome, Permission, Progress, Result, text};
+use crate::protocol::{Error, FurtherTool, Outcome, Permission, Progress, Result, ToolSpec, text};
 use crate::tools::{Context, Tool, parse};
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
@@ -34,6 +34,11 @@ impl Tool for Use {
     fn run<'a>(&self, arguments: Value, context: &'a Context) -> BoxFuture<'a, Result<Outcome>> {
         Box::pin(async move {
             let (Arguments { name, arguments }, kit) = (parse(arguments)?, &context.kit);
+            if kit.withholds(&name)
+                || arguments.as_ref().and_then(|it| it["server"].as_str()).is_some_and(|it| kit.withholds(it))
+            {
+                return Err(Error::new(format!("`{name}` is switched off")));
+            }
             let is_taken =
                 || built_in(&name).is_some() || made::exists(kit, &name) || kit.extensions.servers.contains_key(&name);
             if let Some(skill) = kit.extensions.skills.get(&name).filter(|skill| !skill.is_users_alone && !is_taken()) {
@@ -101,13 +106,14 @@ async fn look_up(name: &str, context: &Context) -> Result<Outcome> {
     Ok(Outcome::ok("described", text::abridge(&describe(name, &context.kit).await?, PAGE)))
 }
 
+/// Of a tool that is built in or self-made.
+pub fn spec(name: &str, kit: &Kit) -> Option<Result<ToolSpec>> {
+    built_in(name).map(|tool| Ok(tool.spec())).or_else(|| made::exists(kit, name).then(|| made::spec(kit, name)))
+}
+
 /// One tool in full, or those that have one of the words.
 pub async fn describe(name: &str, kit: &Kit) -> Result<String> {
-    if let Some(spec) = built_in(name)
-        .map(|tool| tool.spec())
-        .map(Ok)
-        .or_else(|| made::exists(kit, name).then(|| made::spec(kit, name)))
-    {
+    if let Some(spec) = spec(name, kit) {
         return spec.map(|spec| format!("{name}: {}\n{}", spec.description, spec.schema));
     }
     if let Some((server, tool)) = mcp::split(name, kit) {

@@ -9,14 +9,14 @@ mod outside;
 mod servers;
 mod skills;
 
-pub use door::{Use, describe};
+pub use door::{Use, describe, spec};
 pub use servers::Servers;
 pub use skills::expand_command;
 
 use super::{Context, parse};
 use crate::config::extensions::Extensions;
 use crate::config::{Paths, Settings, Trust};
-use crate::protocol::{FurtherKind, FurtherTool, Outcome, Result, TaskHandle, ToolSpec, text};
+use crate::protocol::{FurtherKind, FurtherTool, HostTool, Outcome, Result, TaskHandle, ToolSpec, text};
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
@@ -124,6 +124,10 @@ pub struct Kit {
     pub is_sub_agents: bool,
     /// `bash` is among the tools on offer.
     pub runs_commands: bool,
+    /// These three are the host's, where the task has one.
+    pub withheld: Vec<String>,
+    pub host_tools: Vec<HostTool>,
+    pub instructions: Option<String>,
     servers: Arc<Servers>,
 }
 
@@ -141,6 +145,9 @@ impl Kit {
             extensions,
             is_sub_agents: false,
             runs_commands: true,
+            withheld: Vec::new(),
+            host_tools: Vec::new(),
+            instructions: None,
             servers,
         }
     }
@@ -168,11 +175,21 @@ impl Kit {
         let own = self.built_in().map(|tool| {
             row(tool.name, FurtherKind::BuiltIn, tool.brief(), (tool.lacks)(self).map(|it| format!("it needs {it}")))
         });
-        made::all(self).into_iter().chain(servers).chain(skills).chain(own).collect()
+        let all = made::all(self).into_iter().chain(servers).chain(skills).chain(own);
+        all.filter(|tool| !self.withholds(&tool.name)).collect()
     }
 
     fn built_in(&self) -> impl Iterator<Item = &'static BuiltIn> {
-        BUILT_IN.iter().copied().filter(|tool| tool.is_for_sub_agents || !self.is_sub_agents)
+        BUILT_IN
+            .iter()
+            .copied()
+            .filter(|tool| (tool.is_for_sub_agents || !self.is_sub_agents) && !self.withholds(tool.name))
+    }
+
+    /// A server's tools go with it.
+    fn withholds(&self, name: &str) -> bool {
+        let server = mcp::split(name, self).map(|(server, _)| server);
+        self.withheld.iter().any(|withheld| withheld == name || Some(&**withheld) == server)
     }
 
     /// For the system prompt.

@@ -49,8 +49,7 @@ impl App {
             Some(window) => format!("ctx {}%", context.used * 100 / window.max(1)),
             None => format!("ctx {:.1}k", context.used as f64 / 1000.0),
         });
-        // A price list gives the cost, so it is marked as an estimate.
-        let cost = task.and_then(|task| task.usage?.cost).filter(|cost| cost.0 > 0).map(|cost| format!("~{cost}"));
+        let cost = self.cost_of(task);
         let pace = task
             .filter(|_| area.width >= 120)
             .and_then(|task| task.pace.filter(|pace| matches!(pace, Pace::Writing { .. }) && !task.state.is_live()));

@@ -30,7 +30,7 @@ impl App {
                 run.and_then(|run| run.verdict()).map(|verdict| verdict.name().into()),
                 (flags > 0).then(|| text::count(flags, "flag")),
                 Some(format!("+{} −{}", task.stat.additions, task.stat.deletions)),
-                task.usage.and_then(|usage| usage.cost).map(|cost| format!("~{cost}")),
+                task.cost(),
             ];
             let lead = span(&format!("{}{} ", if is_selected { "▌" } else { " " }, task.id), theme.accent);
             let right = vec![

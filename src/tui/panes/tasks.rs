@@ -87,6 +87,8 @@ impl App {
             State::Retrying { .. } => span("↻ retry", theme.warning),
             State::Failed(_) => span("✗ error", theme.error),
             State::Stopped | State::Interrupted => span(&format!("■ {}", task.state.name()), theme.muted),
+            State::Idle if task.looped.is_some() => span(&format!("{} loop", spinner(now)), theme.accent),
+            State::Idle if task.options.reviews => span("done", theme.muted),
             State::Idle if task.trial.is_some() => span("on trial", theme.warning),
             State::Idle if task.shipped_to().is_some() => span("branch", theme.muted),
             State::Idle if task.has_pending_change() && task.is_merged() => span("merged", theme.muted),
