@@ -79,7 +79,7 @@ fn coding_jobs_keep_to_their_files_and_the_service_answers_for_itself() {
     let served = serve(&world, &[]);
     ["jobs", "housekeeping"].iter().for_each(|scenario| drop(served.host(scenario, &[])));
     Output::of(served.1).exits(0);
-    assert!(!world.home.join("muster/grpc.sock").exists());
+    assert!(!world.home.join("muster/grpc@muster.sock").exists());
     assert_has(world.sh("muster knowledge search gamma"), "b.md");
 }
 

@@ -248,7 +248,7 @@ fn twenty_issues_outlast_fifty_kills_with_no_call_sent_twice_and_no_ceiling_pass
     loop {
         let (mut pump, before) = (world.spawn(&["loop", "pump", "--config", "../loop.json"]), sent());
         // Some fall on the start and the recovery, and the others among the calls.
-        let more = random.usize(..2);
+        let more = usize::from(random.u8(..3) == 0);
         while kills < 50 && sent() < before + more && pump.try_wait().unwrap().is_none() {
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -260,7 +260,8 @@ fn twenty_issues_outlast_fifty_kills_with_no_call_sent_twice_and_no_ceiling_pass
         let ended = Output::of(pump);
         assert!(sent() <= ceiling, "{} calls under a ceiling of {ceiling}", sent());
         match ended.code {
-            0 => break,
+            0 if kills == 50 => break,
+            0 => {}
             3 => {
                 assert_eq!(ended.json()["budgetBlocked"], true);
                 ceiling += 60;

@@ -34,6 +34,11 @@ pub fn run(Arguments { socket, listen, workdir, powers }: Arguments) -> Result<P
             (interrupted()?, CancellationToken::new(), client.schedules(None).await?.len());
         let listener = Listener::open(place, &paths).await?;
         print(Ok(Printed::new(format!("GRPC_LISTENING {}", listener.address()?), Value::Null)), Format::Text);
+        if listener.address()?.rsplit_once('/').is_some_and(|(_, name)| !name.contains('@')) {
+            say(
+                "Without an @ in the socket's name, a Python or C++ client must set grpc.default_authority to localhost.",
+            );
+        }
         say(format!("Running the issue loop and {}. Ctrl+C ends it.", text::count(schedules, "schedule")));
         let unattended = async {
             let (issues, queue) = (super::issues::log(client, log), client.pump(LoopId::OWN, Shift::Standing(None)));

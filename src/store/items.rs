@@ -22,8 +22,17 @@ impl Store {
     /// Words that were said elsewhere.
     pub fn add_items(&self, task: TaskId, entries: &[Entry]) -> Result<()> {
         self.atomically(|store| {
-            let mut insert = store.prepare("INSERT INTO items (task, entry) VALUES (?, ?)")?;
-            entries.iter().try_for_each(|entry| Ok(insert.execute(params![task.0, to_string(entry)?]).map(drop)?))
+            let mut insert = store.prepare("INSERT INTO items (task, entry, source) VALUES (?, ?, ?)")?;
+            // A source is what makes an item a reply.
+            let source = to_string(&Source { reply: -1, ..Source::default() })?;
+            for entry in entries {
+                insert.execute(params![
+                    task.0,
+                    to_string(entry)?,
+                    matches!(entry, Entry::Text { .. }).then_some(&source)
+                ])?;
+            }
+            Ok(())
         })
     }
 

@@ -181,6 +181,9 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) -> Result<()> {
     stream.set_nodelay(true)?;
     let (mut reader, mut head) = (BufReader::new(stream.try_clone()?), String::new());
     while reader.read_line(&mut head)? > 2 {}
+    if !head.ends_with("\r\n\r\n") {
+        return Ok(());
+    }
     let length = head.lines().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
     let mut body = vec![0; length.unwrap_or(0)];
     reader.read_exact(&mut body)?;

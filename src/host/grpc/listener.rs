@@ -40,8 +40,10 @@ impl Listener {
         match place {
             Place::Usual => {
                 Paths::create(&paths.state)?;
-                let names =
-                    ["grpc.sock".to_owned()].into_iter().chain((2..).map(|number| format!("grpc-{number}.sock")));
+                // gRPC's C core sends the percent-encoded path as its authority, where HTTP/2's parser allows that only before an @.
+                let names = ["grpc@muster.sock".to_owned()]
+                    .into_iter()
+                    .chain((2..).map(|number| format!("grpc@muster-{number}.sock")));
                 names
                     .filter_map(|name| Self::bind(&paths.state.join(name)).transpose())
                     .next()
