@@ -1,4 +1,4 @@
-.PHONY: run test test-agents lint build install
+.PHONY: run test test-agents bench order lint build install
 
 run: build
 	@target/release/muster $(ARGS)
@@ -20,6 +20,18 @@ test-agents:
 	@scripts/setup agents
 	cargo test --locked --no-run
 	scripts/offline cargo test --locked --offline --test muster -- --ignored $(ARGS)
+
+# ARGS names parts (screen, hosts, scale, commands), and PEERS the agents to measure beside Muster. docs/performance.md has the method.
+bench: build
+	@scripts/setup test
+	@$(if $(PEERS),scripts/setup agents)
+	cargo test --locked --bench speed --no-run
+	MUSTER_BINARY=$(CURDIR)/target/release/muster $(if $(PEERS),scripts/offline) cargo test --locked --offline --bench speed -- $(ARGS) $(PEERS)
+
+# Before a release, and after a change of toolchain or dependencies. It needs valgrind.
+order:
+	cargo rustc --release --locked --bin muster -- -C strip=none
+	MUSTER_BINARY=$(CURDIR)/target/release/muster cargo test --locked --bench speed -- order
 
 lint:
 	@scripts/setup lint

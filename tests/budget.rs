@@ -110,7 +110,7 @@ fn the_workstation_pauses_at_a_ceiling_and_asks() {
     screen.sees("~$0.0036 / $3.00");
     assert_eq!(world.model.requests("go").len(), 6);
     screen.say("/budget");
-    screen.sees("For today: $0.0036 estimated; 6 calls; 720 tokens measured. Up to 6 calls.");
+    screen.sees("For today: $0.0036 estimated; 6 calls; 720 tokens measured. Up to 6 calls a day.");
     assert_has(std::fs::read_to_string(world.config_file()).unwrap(), "calls = 3");
 }
 
@@ -149,7 +149,7 @@ fn a_saving_is_claimed_only_between_measured_runs_that_passed_the_same_checks() 
         ("2", json!(0.3), json!(500), ""),
         ("3", Value::Null, json!(600), "not all of task 3's receipts are measured"),
         ("4", Value::Null, Value::Null, "they passed different checks"),
-        ("5", Value::Null, Value::Null, "task 5 did not pass its checks"),
+        ("5", Value::Null, Value::Null, "task 5 did not finish with its checks passed"),
         ("6", Value::Null, Value::Null, "not all of task 6's receipts are measured"),
     ] {
         let answer = world.json(&["budget", "compare", "1", candidate]);

@@ -150,6 +150,37 @@ fn watching_prints_a_change_while_the_command_still_runs() {
 }
 
 #[test]
+fn a_tree_that_follows_file_events_is_the_one_that_git_makes() {
+    let world = World::new(&[("a/b/c", "1\n"), ("a/b.c", "1\n"), ("a/bb/c", "1\n"), ("a/d", "1\n"), ("e/f", "1\n")]);
+    let steps = [
+        ("echo 2 >> a/b/c", "M a/b/c  +1 −0"),
+        ("sed -i s/1/2/ a/b.c", "M a/b.c  +1 −1"),
+        ("rm a/d; mkdir a/d; echo x > a/d/g; echo x > a/d.g", "A a/d.g  +1 −0"),
+        ("rm -r e", "D e/f  +0 −1"),
+        ("chmod +x a/bb/c; echo 2 >> a/bb/c", "M a/bb/c  +1 −0"),
+    ];
+    let gates = world.outside.join("gates");
+    std::fs::create_dir(&gates).unwrap();
+    world.configure(&format!("sandbox.read = [{gates:?}]"));
+    let gated = |(number, (step, _)): (usize, &(&str, &str))| {
+        format!("{step}; until [ -e {gates:?}/{number} ]; do sleep 0.02; done\n")
+    };
+    let command = String::from_iter(steps.iter().enumerate().map(gated));
+    let mut child = world.spawn(&["run", "--agent", "shell", "--timeout", "60", "--watch", "--json", &command]);
+    let mut lines = std::io::BufRead::lines(std::io::BufReader::new(child.stderr.take().unwrap())).map(Result::unwrap);
+    for (number, (_, shown)) in steps.iter().enumerate() {
+        assert!(lines.any(|line| line == *shown), "{shown}");
+        std::fs::write(gates.join(number.to_string()), "").unwrap();
+    }
+    lines.for_each(drop);
+    let report = Output::of(child).exits(0).json();
+    assert_eq!(
+        (report["tree"].as_str().unwrap(), &report["filesChanged"]),
+        (world.sh("git add -A; git write-tree").trim(), &json!(7))
+    );
+}
+
+#[test]
 fn paths_creates_nothing() {
     let mut world = World::new(&[]);
     world.set_variable("MUSTER_HOME", "");

@@ -1,39 +1,13 @@
 //! Programs that drive Muster: over gRPC, over ACP, and through the event stream. The clients are in `clients/`.
 
 use crate::support::*;
-use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
-use std::process::Child;
-
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-const MUSTER: &str = env!("CARGO_BIN_EXE_muster");
-
-struct Served<'a>(&'a World, Child, String);
-
-fn serve<'a>(world: &'a World, flags: &[&str]) -> Served<'a> {
-    let (mut child, mut line) = (world.spawn(&[&["serve"], flags].concat()), String::new());
-    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-    let generate =
-        format!("python3 -m grpc_tools.protoc -I '{ROOT}/proto' --python_out=.. --grpc_python_out=.. naia_agent.proto");
-    world.sh(&format!("PYTHONPATH='{ROOT}/target/tools/python' {generate}"));
-    Served(world, child, line.trim().strip_prefix("GRPC_LISTENING ").unwrap().into())
-}
-
-impl Served<'_> {
-    #[track_caller]
-    fn host(&self, scenario: &str, token: &[&str]) -> String {
-        let mut python = self.0.command("python3");
-        python.env("PYTHONPATH", format!("{ROOT}/target/tools/python:{}", self.0.outside.display()));
-        python.args(["-B", &format!("{ROOT}/tests/clients/host.py"), scenario, &self.2]).args(token);
-        Output::of(python.spawn().unwrap()).exits(0).stdout.trim().into()
-    }
-}
 
 #[test]
 fn a_chat_appends_to_the_history_that_it_extends_and_otherwise_begins_an_epoch() {
     let world = World::new(&[]);
     world.model.script("hello", [vec![Step::Thinking("Hmm.".into()), text("Ahoy.")], vec![text("Aye.")]]);
-    serve(&world, &[]).host("chats", &[]);
+    world.serve(&[]).host("chats", &[]);
     let [first, second] =
         [0, 1].map(|number| world.model.requests("hello")[number].body["messages"].as_array().unwrap().clone());
     assert_eq!((&second[..2], second.len()), (&first[..], 4));
@@ -59,8 +33,10 @@ fn a_host_approves_cancels_and_runs_tools_of_its_own() {
     world.model.script("approve", [online("echo one > made"), online("echo two >> made")]);
     world.model.script("cancel", [vec![bash(&sleeper.to_string())]]);
     world.model.script("music", [["play", "buy"].map(|name| call(name, json!({"song": "Arirang"}))).into()]);
-    let served = serve(&world, &[]);
-    ["approvals", "cancels", "host_tools"].iter().for_each(|scenario| drop(served.host(scenario, &[])));
+    world.model.script("first try", [vec![write("first", "")]]);
+    world.model.script("second try", [vec![write("second", "")]]);
+    let served = world.serve(&[]);
+    ["approvals", "refusals", "cancels", "host_tools"].iter().for_each(|scenario| drop(served.host(scenario, &[])));
     sleeper.await_count(0);
     let music = world.model.last("music");
     assert_has(&music.body["tools"], "Plays a song");
@@ -76,9 +52,9 @@ fn coding_jobs_keep_to_their_files_and_the_service_answers_for_itself() {
     world.model.script("isolated", [vec![write("a", "")]]);
     world.model.script("stray", [vec![write("b", ""), write("c", "")], vec![text("Both.")], vec![bash("rm c")]]);
     world.model.script("slow", [vec![gate.wait()]]);
-    let served = serve(&world, &[]);
+    let served = world.serve(&[]);
     ["jobs", "housekeeping"].iter().for_each(|scenario| drop(served.host(scenario, &[])));
-    Output::of(served.1).exits(0);
+    Output::of(served.child).exits(0);
     assert!(!world.home.join("muster/grpc@muster.sock").exists());
     assert_has(world.sh("muster knowledge search gamma"), "b.md");
 }
@@ -88,8 +64,8 @@ fn only_the_user_outside_a_sandbox_or_the_token_is_admitted() {
     let (mut world, token) = (World::new(&[]), "a-token-for-the-tests");
     assert_has(world.muster(&["serve", "--listen", "0.0.0.0:0"]).exits(64).stderr, "not loopback");
     world.set_variable("MUSTER_SERVE_TOKEN", token);
-    let (unix, tcp) = (serve(&world, &[]), serve(&world, &["--listen", "127.0.0.1:0"]));
-    assert_eq!(std::fs::metadata(&unix.2["unix:".len()..]).unwrap().permissions().mode() & 0o777, 0o600);
+    let (unix, tcp) = (world.serve(&[]), world.serve(&["--listen", "127.0.0.1:0"]));
+    assert_eq!(std::fs::metadata(&unix.address["unix:".len()..]).unwrap().permissions().mode() & 0o777, 0o600);
     assert_eq!(
         [unix.host("user", &[]), tcp.host("user", &[]), tcp.host("user", &["wrong"])],
         ["OK", "OK", "UNAUTHENTICATED"]
@@ -103,7 +79,7 @@ fn only_the_user_outside_a_sandbox_or_the_token_is_admitted() {
         assert_eq!(codes, ["UNAVAILABLE", "UNAUTHENTICATED", "OK"], "{caller}");
     }
     // An agent's command that has been given the network.
-    let port = tcp.2.rsplit(':').next().unwrap();
+    let port = tcp.address.rsplit(':').next().unwrap();
     let stubs = format!("{ROOT}/target/tools/python");
     world.sh(&format!("cp ../naia_agent_pb2* '{ROOT}/tests/clients/host.py' ."));
     for level in levels() {
@@ -135,7 +111,10 @@ fn the_official_acp_client_completes_an_edit() {
         vec![bash(&sleeper.to_string())],
     ];
     world.model.script("edit", replies);
-    world.sh(&format!("node '{ROOT}/tests/clients/editor.mjs' '{MUSTER}' '{ROOT}/target/tools/node_modules/.bin/mcp-server-everything'"));
+    world.sh(&format!(
+        "node '{ROOT}/tests/clients/editor.mjs' '{}' '{ROOT}/target/tools/node_modules/.bin/mcp-server-everything'",
+        *MUSTER
+    ));
     let last = world.model.last("edit");
     for part in ["Attached notes.txt", "Echo: ping", "Blue"] {
         assert_has(&last.body["messages"], part);
@@ -148,9 +127,10 @@ fn one_muster_is_anothers_sub_agent() {
     let world = World::new(&[]);
     let inner = world.outside.join("inner");
     std::fs::create_dir(&inner).and(std::fs::copy(world.config_file(), inner.join("config.toml"))).unwrap();
-    let command = format!("['env', 'MUSTER_HOME={}', '{MUSTER}', 'acp']", inner.display());
+    let binary = &*MUSTER;
+    let command = format!("['env', 'MUSTER_HOME={}', '{binary}', 'acp']", inner.display());
     world.configure(&format!(
-        "agents.second = {{ command = {command}, env = ['MOCK_API_KEY'], read = ['{MUSTER}'], write = [{inner:?}] }}"
+        "agents.second = {{ command = {command}, env = ['MOCK_API_KEY'], read = ['{binary}'], write = [{inner:?}] }}"
     ));
     world.model.script("the inner part", [vec![bash("echo made > inner.txt")], vec![text("Made it.")]]);
     world.model.script("outer", [vec![call("delegate", json!({"task": "the inner part", "agent": "second"}))]]);

@@ -23,10 +23,12 @@ fn role(request: &Request) -> &'static str {
 /// Every role does its part, for a request that begins "make NAME".
 fn agreeable(request: &Request) -> Vec<Step> {
     let (body, has_called) = (request.body["messages"].to_string(), !request.results().is_empty());
+    // A kill may come between a call and its effect.
+    let is_in_doubt = request.results().last().is_some_and(|it| it.contains("Not run") || it.contains("unknown"));
     let name = body.split("make ").last().unwrap().split(['\\', '"']).next().unwrap();
     vec![match role(request) {
         "facing" => text("WORK"),
-        "implementer" if !has_called => write(name, "good"),
+        "implementer" if !has_called || is_in_doubt => write(name, "good"),
         "tester" if !has_called => write("scratch", "the tester's"),
         "tester" | "reviewer" => text("VERDICT: PASS"),
         role => text(&format!("The {role} has spoken.")),
@@ -59,7 +61,7 @@ fn roles(session: &Value) -> String {
 #[test]
 fn failures_go_back_until_the_checks_pass_and_enough_rounds_in_a_row_are_clean() {
     let world = world(
-        json!({"requiredCleanCycles": 2, "roles": {"reviewer": {"provider": "other", "model": "critic"}}, "budget": {}}),
+        json!({"requiredCleanCycles": 2, "roles": {"reviewer": {"provider": "other", "model": "critic"}}, "budget": {"maxUsd": null}}),
     );
     let attempts =
         [write("a", "bad"), text("First."), write("a", "fair"), text("Second."), write("a", "good"), text("Third.")];
@@ -116,7 +118,7 @@ fn the_control_channel_takes_questions_chats_and_cancels_and_drains_at_its_end()
     world.model.script("Plan\\n", [vec![text("Unclear.\nQUESTION: Which colour?")]]);
     world.model.script("hello", [vec![text("CHAT\nHello to you.")]]);
     world.model.script("stuck", [vec![gate.wait()]]);
-    let mut serve = world.command(env!("CARGO_BIN_EXE_muster"));
+    let mut serve = world.command(&*MUSTER);
     let mut serve =
         serve.args(["loop", "serve", "--config", "../loop.json"]).stdin(std::process::Stdio::piped()).spawn().unwrap();
     let (mut stdin, mut lines) = (serve.stdin.take().unwrap(), BufReader::new(serve.stdout.take().unwrap()).lines());
@@ -217,13 +219,17 @@ fn the_workstation_queues_an_issue_takes_its_question_and_has_it_at_the_desk() {
     world.configure("checks.t = 'test -f a'\nloop.required_clean_cycles = 1");
     world.model.script("Plan\\n", [vec![text("QUESTION: Which colour?")]]);
     let mut screen = world.open_sized(160, 45, &[]);
+    let _served = world.serve(&[]);
+    screen.say("/budget 90 calls");
     screen.say("/loop make a");
     screen.answer("Issue 1: Which colour?", "e");
     screen.say("Blue");
     screen.sees("reporter");
     world.await_task(1, "Issue 1 completed: verified");
     assert!(!world.has("a"));
-    screen.say("/loop");
+    assert_has(world.sh("muster budget show 1"), "Up to 90 calls");
+    assert_lacks(world.sh("muster task list"), "tester");
+    screen.say("/loop list");
     screen.sees("2 of 2");
     screen.confirm_key("\r", "[review]");
     screen.sees("a accept");
@@ -293,4 +299,28 @@ fn twenty_issues_outlast_fifty_kills_with_no_call_sent_twice_and_no_ceiling_pass
     }
     assert!(order(&world, &["budget"]).json()["paidCalls"].as_u64().unwrap() >= sent() as u64);
     world.sh("muster budget verify");
+}
+
+#[test]
+fn an_issue_that_changes_nothing_fails_and_names_what_was_denied() {
+    let world = world(json!({}));
+    let online = call("bash", json!({"command": "echo good > a", "network": true}));
+    world.model.script("Implement the request", [vec![online], vec![text("It is done.")]]);
+    let session = order(&world, &["start", "make a"]).exits(2).json();
+    assert_eq!((&session["state"], &session["reason"]), (&json!("failed"), &json!("no file is changed")));
+    assert_has(&session["denials"][0], "use the network");
+    assert_lacks(roles(&session), "tester");
+}
+
+#[test]
+fn a_message_to_an_issue_that_asks_is_its_answer() {
+    let world = world(json!({}));
+    world.model.script("Plan\\n", [vec![text("QUESTION: Which colour?")]]);
+    world.sh("muster budget set loop '70 calls' && muster loop start 'make a'");
+    let mut screen = world.open_sized(160, 45, &["--resume", "1"]);
+    screen.sees("Issue 1: Which colour?");
+    screen.say("Blue");
+    world.await_task(1, "Issue 1 completed");
+    assert_has(&world.model.last("Implement the request").body, "The user: Blue");
+    assert_has(world.sh("muster budget show loop"), "70 calls");
 }

@@ -329,7 +329,7 @@ fn without_a_keyring_a_file_takes_an_explicit_choice_and_the_key_shows_nowhere()
 fn a_key_is_kept_in_a_real_secret_service() {
     let mut world = world();
     world.variables.retain(|(name, _)| name != "XAI_API_KEY");
-    let muster = env!("CARGO_BIN_EXE_muster");
+    let muster = &*MUSTER;
     let script = format!(
         "set -e; printf password | gnome-keyring-daemon --foreground --unlock --components=secrets > /dev/null & trap 'kill $!' EXIT
          until dbus-send --session --print-reply --dest=org.freedesktop.DBus / org.freedesktop.DBus.NameHasOwner string:org.freedesktop.secrets | grep -q true; do sleep 0.05; done

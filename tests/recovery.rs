@@ -70,7 +70,7 @@ fn a_database_from_a_newer_muster_is_left_alone() {
     let world = World::new(&[]);
     world.muster(&["task", "list"]).exits(0);
     let version = || world.database().pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)).unwrap();
-    assert_eq!(version(), 5);
+    assert_eq!(version(), 6);
     world.database().pragma_update(None, "user_version", 99).unwrap();
     assert_has(world.muster(&["task", "list"]).exits(1).stderr, "Upgrade Muster");
     assert_eq!(version(), 99);

@@ -41,7 +41,7 @@ fn every_row(world: &World, mut terminal: Terminal) -> Terminal {
     let noisy = bash(r"printf '10%%\r\033[32mgreen\033[0m rest\033[2J\033]0;title\007 \342\200\256end\n'; false");
     let stream = vec![text(&numbered(0..60)), gate.wait(), text(&numbered(60..90))];
     world.model.script("first", [vec![noisy], vec![text(&format!("{}|", "한".repeat(100)))], stream]);
-    terminal.say(&format!("stty -g > ~/before; alias m={:?}", env!("CARGO_BIN_EXE_muster")));
+    terminal.say(&format!("stty -g > ~/before; alias m={:?}", &*MUSTER));
     terminal.say("m");
     terminal.sees("Describe a task");
 

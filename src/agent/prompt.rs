@@ -20,7 +20,7 @@ pub fn system(workspace: &Workspace, rank: Rank, tools: &[String], kit: &Kit) ->
     let prompt = TEMPLATE
         .replace("{workspace}", setting)
         .replace("{system}", std::env::consts::OS)
-        .replace("{date}", &jiff::ZonedDateTime::now().date().to_string())
+        .replace("{date}", &today())
         .replace("{folder}", root.join(&workspace.subdir).to_string_lossy().trim_end_matches('/'));
     let further = if tools.iter().any(|tool| tool == "use") {
         let installed = kit.installed().map(|listing| format!("\n{listing}")).unwrap_or_default();
@@ -36,4 +36,15 @@ pub fn system(workspace: &Workspace, rank: Rank, tools: &[String], kit: &Kit) ->
         instructions::down_to(&workspace.project, root, &workspace.subdir, |_| true),
         hosts.unwrap_or_default()
     )
+}
+
+/// jiff would first list every time zone, which takes a tenth of a short run.
+fn today() -> String {
+    // SAFETY: zeroes are a valid `tm`, and both pointers outlive the call.
+    let now = unsafe {
+        let mut now = std::mem::zeroed();
+        libc::localtime_r(&libc::time(std::ptr::null_mut()), &mut now);
+        now
+    };
+    format!("{}-{:02}-{:02}", now.tm_year + 1900, now.tm_mon + 1, now.tm_mday)
 }

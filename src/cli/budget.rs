@@ -1,6 +1,6 @@
 //! `muster budget`
 
-use super::{Printed, VERIFICATION_FAILED, run::positive, setup, with_engine};
+use super::{Format, Printed, VERIFICATION_FAILED, run::positive, setup, with_engine};
 use crate::protocol::{
     self, Audit, Balance, Basis, Ceilings, Client, Error, ErrorKind, Grouping, Measure, Purse, Quantity, Receipt,
     Result, Spending, State, Task, TaskId, Verdict, text,
@@ -44,13 +44,13 @@ pub struct Arguments {
 enum Action {
     /// Show what is spent and the ceilings (the default)
     Show {
-        /// A task's id, or `day`
+        /// A task's id, `day` or `loop`
         #[arg(value_name = "WHAT", value_parser = purse, default_value = "day")]
         purse: Purse,
     },
     /// Set ceilings, which bind the next call in every Muster
     Set {
-        /// A task's id, or `day`
+        /// A task's id, `day` or `loop`
         #[arg(value_name = "WHAT", value_parser = purse)]
         purse: Purse,
         /// Such as 5 for dollars, '40 calls' or '2M tokens'; `off` removes them all
@@ -67,11 +67,12 @@ enum Action {
     },
     /// List the latest calls, with their hashes
     Receipts {
-        /// A task's id, or `day`; by default all
+        /// A task's id, `day` or `loop`; by default all
         #[arg(value_name = "WHAT", value_parser = purse)]
         purse: Option<Purse>,
-        #[arg(long, value_name = "N", default_value_t = 50)]
-        limit: usize,
+        /// How many; by default 50, and with --json all
+        #[arg(long, value_name = "N")]
+        limit: Option<usize>,
     },
     /// Check the chain of receipts, and with MUSTER_RECEIPT_KEY their signatures
     Verify {
@@ -89,11 +90,12 @@ enum Action {
 fn purse(text: &str) -> Result<Purse, &'static str> {
     match text {
         "day" | "today" => Ok(Purse::Day),
-        id => id.parse().map(|id| Purse::Task(TaskId(id))).map_err(|_| "write a task's id, or `day`"),
+        "loop" => Ok(Purse::Loop(protocol::LoopId::OWN)),
+        id => id.parse().map(|id| Purse::Task(TaskId(id))).map_err(|_| "write a task's id, `day` or `loop`"),
     }
 }
 
-pub fn run(arguments: Arguments) -> Result<Printed> {
+pub fn run(arguments: Arguments, format: Format) -> Result<Printed> {
     with_engine(setup()?, async |client| {
         let show = async |purse| {
             client.balance(".".into(), purse).await.map(|it| Printed::new(it.to_string(), balance_json(&it)))
@@ -112,6 +114,7 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
                     Some(purse) => Some(client.balance(".".into(), purse).await?.purse),
                     None => None,
                 };
+                let limit = limit.unwrap_or(if format == Format::Json { usize::MAX } else { 50 });
                 Ok(receipts(&client.receipts(purse, false, limit).await?))
             }
             Action::Verify { signed_from, head } => {
@@ -224,7 +227,7 @@ fn obstacle(runs: &[(Task, Spending)], measure: Measure) -> Option<String> {
         })
     };
     match runs.iter().find(|(task, _)| passed(task).is_none()) {
-        Some((task, _)) => Some(format!("task {} did not pass its checks", task.id)),
+        Some((task, _)) => Some(format!("task {} did not finish with its checks passed", task.id)),
         None if passed(&runs[0].0) != passed(&runs[1].0) => Some("they passed different checks".into()),
         None => runs.iter().find_map(unmeasured),
     }

@@ -165,13 +165,18 @@ async fn obey(control: &Control, action: Action) -> Result<Printed> {
         IssueState::Failed if issue.ending.is_some() => VERIFICATION_FAILED,
         _ => UNFINISHED,
     };
-    Ok(Printed { code, ..Printed::new(describe(&issue), control.detail(&issue).await?) })
+    let is_pending = match issue.task {
+        Some(task) => client.family(task).await?[0].has_pending_change(),
+        None => false,
+    };
+    Ok(Printed { code, ..Printed::new(describe(&issue, is_pending), control.detail(&issue).await?) })
 }
 
-fn describe(issue: &Issue) -> String {
+fn describe(issue: &Issue, is_pending: bool) -> String {
     let (id, task) = (issue.id, issue.task.unwrap_or_default());
     let advice = match issue.question() {
         Some((number, _)) => format!("To answer: muster loop answer --session {id} --question {number} --text ANSWER"),
+        None if issue.state == IssueState::Completed && !is_pending => format!("Task {task} has nothing pending."),
         None if issue.state == IssueState::Completed => {
             format!("Review with `muster task diff {task}`, then `muster task accept {task}`.")
         }
@@ -179,5 +184,7 @@ fn describe(issue: &Issue) -> String {
         None => String::new(),
     };
     let report = issue.report.as_ref().map(|report| format!("\n{report}\n\n")).unwrap_or_default();
-    format!("{issue}\n{report}{advice}")
+    let denials = String::from_iter(issue.denials.iter().map(|denial| format!("{denial}\n")));
+    let allow = if denials.is_empty() { "" } else { "--allow RULE grants such a request.\n" };
+    format!("{issue}\n{denials}{allow}{report}{advice}")
 }

@@ -52,6 +52,7 @@ struct Arguments {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run one task without a screen
     Run(Reporting<run::Arguments>),
@@ -118,7 +119,12 @@ struct Reporting<T: clap::Args> {
 
 impl<T: clap::Args> Reporting<T> {
     fn finish(self, command: impl FnOnce(T) -> Result<Printed>) -> u8 {
-        print(command(self.arguments), if self.json { Format::Json } else { Format::Text })
+        let format = self.format();
+        print(command(self.arguments), format)
+    }
+
+    fn format(&self) -> Format {
+        if self.json { Format::Json } else { Format::Text }
     }
 }
 
@@ -195,7 +201,10 @@ pub fn main() -> ExitCode {
         Some(Command::Checkpoint(command)) => command.finish(checkpoint::run),
         Some(Command::Tool(command)) => command.finish(tool::run),
         Some(Command::Schedule(command)) => command.finish(schedule::run),
-        Some(Command::Budget(command)) => command.finish(budget::run),
+        Some(Command::Budget(command)) => {
+            let format = command.format();
+            command.finish(|arguments| budget::run(arguments, format))
+        }
         Some(Command::Loop(arguments)) => issues::run(arguments),
         Some(Command::Acp(arguments)) => print(acp::run(arguments), Format::Text),
         Some(Command::Serve(arguments)) => print(serve::run(arguments), Format::Text),

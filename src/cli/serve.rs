@@ -3,7 +3,7 @@
 use super::run::Powers;
 use super::{Format, Printed, complain, interrupted, print, say, with_engine};
 use crate::host::grpc::{self, Listener, Place};
-use crate::protocol::{Client, Event, LoopId, Result, Shift, text};
+use crate::protocol::{Client, Context, Event, LoopId, Result, Shift, text};
 use serde_json::Value;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -16,7 +16,7 @@ pub struct Arguments {
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
     /// Listen on loopback instead, such as 127.0.0.1:50051; port 0 takes a free one
-    #[arg(long, value_name = "ADDRESS", conflicts_with = "socket")]
+    #[arg(long, value_name = "ADDRESS", conflicts_with = "socket", value_parser = address)]
     listen: Option<SocketAddr>,
     /// The project of chats, until a client selects another
     #[arg(long, value_name = "DIR", default_value = ".")]
@@ -26,7 +26,8 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { socket, listen, workdir, powers }: Arguments) -> Result<Printed> {
-    let (setup, folder) = (powers.setup(&workdir)?, std::path::absolute(workdir)?);
+    let (setup, folder) =
+        (powers.setup(&workdir)?, workdir.canonicalize().context(|| format!("cannot use {}", workdir.display()))?);
     let (paths, place) =
         (setup.paths.clone(), listen.map(Place::Tcp).or(socket.map(Place::Socket)).unwrap_or(Place::Usual));
     with_engine(setup, async |client| {
@@ -52,6 +53,10 @@ pub fn run(Arguments { socket, listen, workdir, powers }: Arguments) -> Result<P
         tokio::try_join!(grpc::serve(listener, client.clone(), folder, ending.clone()), stopping)?;
         Ok(Printed::new("", Value::Null))
     })
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.replace("localhost:", "127.0.0.1:").parse().map_err(|_| "write it like 127.0.0.1:50051")
 }
 
 fn log(line: String) {

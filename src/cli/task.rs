@@ -225,7 +225,7 @@ fn summary(task: &Task) -> Value {
         "task": task.id.to_string(),
         "parent": task.parent.map(|parent| parent.to_string()),
         "title": task.title,
-        "created": jiff::Timestamp::from_millisecond(task.created_ms).ok().map(|time| time.to_string()),
+        "created": text::timestamp(task.created_ms),
         "project": task.root,
         "branch": task.branch,
         "agent": task.options.agent,

@@ -54,7 +54,7 @@ pub struct Attach {
 pub fn attach(arguments: Attach) -> Result<Printed> {
     let paths = setup()?.paths;
     let here = Location::of(arguments.workdir.as_deref().unwrap_or(".".as_ref()), &paths)?.root;
-    let mut projects = Vec::from_iter(host::workstations(&paths).into_iter().map(|(_, project)| project));
+    let mut projects = Vec::from_iter(paths.workstations().into_iter().map(|(_, project)| project));
     if !projects.contains(&here) {
         projects.extend(crate::engine::left_desks(&paths)?);
     }
@@ -113,7 +113,7 @@ fn enter(arguments: Arguments, claim: Claim) -> Result<Printed> {
 
 /// A workstation of this project that takes the screen. One without a screen goes first.
 async fn running(setup: &Setup, root: &Path, claim: Claim) -> Result<Option<Client>> {
-    let mut here = host::workstations(&setup.paths);
+    let mut here = setup.paths.workstations();
     // One that runs has its own rules, so a looser one needs a process of its own.
     here.retain(|(_, project)| project == root && !setup.no_sandbox);
     for firmness in [Claim::IfDetached].into_iter().chain(Some(claim).filter(|claim| *claim == Claim::Displacing)) {

@@ -77,6 +77,30 @@ impl Paths {
         serde_json::from_str(&std::io::read_to_string(file).ok()?).ok()
     }
 
+    /// Latest first. It clears away what the dead have left.
+    pub fn running(&self) -> Vec<(ProcessId, Presence)> {
+        let read = |entry: std::fs::DirEntry| {
+            let process = ProcessId(entry.file_name().to_str()?.parse().ok()?);
+            let presence = self.presence(process);
+            presence.is_none().then(|| Self::clear_presence(&entry.path()));
+            Some((entry.metadata().ok()?.modified().ok()?, process, presence?))
+        };
+        let mut found =
+            Vec::from_iter(std::fs::read_dir(self.processes()).into_iter().flatten().flatten().filter_map(read));
+        found.sort_by_key(|(started, ..)| std::cmp::Reverse(*started));
+        found.into_iter().map(|(_, process, presence)| (process, presence)).collect()
+    }
+
+    /// Each running workstation and its project, latest first.
+    pub fn workstations(&self) -> Vec<(ProcessId, PathBuf)> {
+        self.running().into_iter().filter_map(|(process, presence)| Some((process, presence.project?))).collect()
+    }
+
+    pub fn clear_presence(file: &Path) {
+        std::fs::remove_file(file.with_extension("sock")).ok();
+        std::fs::remove_file(file).ok();
+    }
+
     /// The home folder of a task's external agent, while that runs.
     pub fn lodging(&self, task: TaskId) -> PathBuf {
         self.state.join("agents/homes").join(task.to_string())

@@ -20,7 +20,8 @@ const RECHECK: Duration = Duration::from_millis(500);
 pub struct Thrift {
     /// The user would not raise this one. No sub-agent asks again before their next message.
     pub declined: Option<Reached>,
-    has_reported: bool,
+    /// An external agent has been given a message, and has reported nothing since.
+    pub owes_report: bool,
     told: Vec<String>,
 }
 
@@ -58,7 +59,7 @@ impl Engine {
         })
     }
 
-    fn terms_of(&self, looped: LoopId, settings: &Settings) -> Result<LoopTerms> {
+    pub(super) fn terms_of(&self, looped: LoopId, settings: &Settings) -> Result<LoopTerms> {
         if looped == LoopId::OWN { Ok(settings.looped.clone()) } else { self.store.loop_terms(looped) }
     }
 
@@ -103,6 +104,13 @@ impl Engine {
                 self.store.drop_raise(purse, measure)
             }),
             (Purse::Day, None) => config::unset(file, "budget.day"),
+            (Purse::Loop(LoopId::OWN), Some(changes)) => changes.into_iter().try_for_each(|(measure, amount)| {
+                let key = measure
+                    .loop_key()
+                    .ok_or_else(|| Error::usage("the loop counts input tokens and output tokens apart"))?;
+                config::set(file, &format!("loop.budget.{key}"), &measure.written(amount).to_string())?;
+                self.store.drop_raise(purse, measure)
+            }),
             _ => Err(Error::new(format!("the ceilings for {purse} are set in its configuration"))),
         }
     }
@@ -136,7 +144,8 @@ impl Live {
         let asking = async {
             if self.root().control().thrift.declined.is_some_and(is_same) || !self.ask_to_raise(reached).await? {
                 self.root().control().thrift.declined = Some(reached);
-                return Err(error);
+                let now = self.engine.shortfall(reached, &self.task().root)?;
+                return Err(now.map_or(error, |(_, ceiling, spent)| Reached { ceiling, ..reached }.error(spent)));
             }
             Ok(())
         };
@@ -151,14 +160,24 @@ impl Live {
                 offer = offer.saturating_mul(2);
             }
             let (raise, stop) = (format!("Raise it to {}", measure.show(offer)), "Stop here".to_owned());
+            let outdated = async {
+                while self
+                    .engine
+                    .shortfall(reached, &self.task().root)
+                    .is_ok_and(|now| now.is_some_and(|now| now.1 == ceiling))
+                {
+                    tokio::time::sleep(RECHECK).await;
+                }
+            };
             let [ceiling, spent] = [ceiling, spent].map(|amount| measure.show(amount));
             let question = format!(
                 "{preface}The next call could pass the ceiling of {ceiling} for {purse}, with {spent} spent. Raise it, or type a new one."
             );
-            let Some(answer) = self.ask(question, vec![raise.clone(), stop.clone()]).await.filter(|it| *it != stop)
-            else {
-                return Ok(false);
+            let answer = tokio::select! {
+                answer = self.ask(question, vec![raise.clone(), stop.clone()]) => answer,
+                () = outdated => continue,
             };
+            let Some(answer) = answer.filter(|it| *it != stop) else { return Ok(false) };
             let read = if answer == raise { Ok((measure, offer)) } else { measure.read(&answer) };
             let Some((_, amount)) = read.ok().filter(|(of, _)| *of == measure) else {
                 preface = format!("Write an amount like {ceiling}. ");
@@ -179,7 +198,7 @@ impl Live {
         let balances = self.engine.store.balances(&self.payer()?.limits)?;
         balances.iter().try_for_each(|balance| balance.check(|_| 1))?;
         let agent = self.task().options.agent.unwrap_or_default();
-        let terms = "Muster stops it once its reports reach a ceiling, so it may overshoot by one report";
+        let terms = "Muster stops it once its reports reach a ceiling, so it may overshoot by one report, and what it leaves out binds nothing";
         if balances.is_empty() {
             Ok(())
         } else {
@@ -209,19 +228,24 @@ impl Live {
 
     /// One of its calls, whose cost its next total will state.
     pub(super) fn take_advance(&self, spent: Usage) -> Result<()> {
-        let spent = Usage { cost: self.estimate(&spent)?.or(Some(Money(0))), ..spent };
+        let cost = self.estimate(&spent)?;
+        if cost.is_none() {
+            self.admit_gap("states its cost only as a turn ends, and its model's price is unknown", &[Measure::Usd])?;
+        }
+        let spent = Usage { cost: cost.or(Some(Money(0))), ..spent };
         self.update(|task| task.conversation.iter_mut().for_each(|it| it.advanced = it.advanced.plus(spent)))?;
         self.record_report(Some(spent))
     }
 
     /// Call it after an external agent's turn. One without any report goes on record as one call of unknown cost.
-    pub(super) fn close_reports(&self) -> Result<()> {
-        if !self.control().thrift.has_reported {
-            let unknown = [Measure::Usd, Measure::Tokens, Measure::InputTokens, Measure::OutputTokens];
-            self.admit_gap("reported no usage", &unknown).and(self.record_report(None))?;
+    pub(super) async fn close_reports(&self) -> Result<()> {
+        // Its last reports are in once a later request has been answered.
+        self.bench.task.conversation().await?;
+        if !self.control().thrift.owes_report {
+            return Ok(());
         }
-        self.control().thrift.has_reported = false;
-        Ok(())
+        let unknown = [Measure::Usd, Measure::Tokens, Measure::InputTokens, Measure::OutputTokens];
+        self.admit_gap("reported no usage", &unknown).and(self.record_report(None))
     }
 
     fn estimate(&self, usage: &Usage) -> Result<Option<Money>> {
@@ -232,7 +256,7 @@ impl Live {
     fn record_report(&self, usage: Option<Usage>) -> Result<()> {
         let task = self.task();
         let name = Vec::from_iter(task.options.agent.into_iter().chain(task.agents_model)).join("/");
-        self.control().thrift.has_reported = true;
+        self.control().thrift.owes_report = false;
         self.engine.store.add_reported(&self.payer()?, &name, usage).and(self.count_usage())
     }
 

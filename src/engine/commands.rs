@@ -23,6 +23,7 @@ impl Engine {
             }
             Command::Race { folder, prompt, entrants } => Reply::Race(self.race(&folder, prompt, entrants)?),
             Command::Pick { task } => Reply::Pick(self.own(task).await?.pick().await?),
+            Command::Send { task, text } if self.take_as_answer(task, &text)? => Reply::Send(()),
             Command::Send { task, text } => Reply::Send(self.own(task).await?.hear_from_user(text)?),
             Command::RunLine { task, line } => Reply::RunLine(self.own(task).await?.run_command(line)?),
             Command::Resume { task } => Reply::Resume(self.own(task).await?.resume()?),
@@ -112,6 +113,7 @@ impl Engine {
                 if let Some(task) = roots.iter().map(|root| root.task()).find(|task| task.change.is_some()) {
                     self.tidy_if_due(&task.root).await;
                 }
+                self.store.shorten_log();
                 Reply::Shutdown(released.into_iter().collect::<Result<()>>()?)
             }
 
@@ -230,7 +232,9 @@ impl Engine {
             Command::Audit { signed_from, head } => Reply::Audit(self.store.audit(signed_from, head.as_deref())?),
 
             Command::OpenLoop { file } => Reply::OpenLoop(self.open_loop(file)?),
-            Command::AddIssue { looped, request } => Reply::AddIssue(self.add_issue(looped, request)?),
+            Command::AddIssue { looped, request, ceilings } => {
+                Reply::AddIssue(self.add_issue(looped, request, ceilings)?)
+            }
             Command::AnswerIssue { issue, question, text } => {
                 Reply::AnswerIssue(self.answer_issue(issue, question, text)?)
             }
@@ -242,7 +246,11 @@ impl Engine {
 
             Command::OpenTask { folder, options } => Reply::OpenTask(self.open_task(&folder, options)?),
             Command::Host { task, hosting } => Reply::Host(self.own(task).await?.host(hosting)?),
+            Command::Unhost { task } => {
+                Reply::Unhost(self.owned(task).iter().for_each(|live| *locked(&live.hosting) = None))
+            }
             Command::Retell { task, entries } => Reply::Retell(self.own(task).await?.retell(entries).await?),
+            Command::AttachNote { task, text } => Reply::AttachNote(self.own(task).await?.tell_agent(text)?),
             Command::AttachImage { task, name, bytes } => {
                 let image = self.store.add_image(&name, &bytes)?;
                 Reply::AttachImage(self.own(task).await?.update(|task| task.attached.push(image))?)

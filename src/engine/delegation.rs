@@ -28,8 +28,10 @@ impl Live {
         let inherited = parent_model.clone().filter(|_| agent == "muster");
         let named = brief.model.filter(|name| settings.behind_tier(name).is_some());
         let mut options = Options { agent: Some(agent), model: named.or(inherited), in_place: false, ..parent.options };
-        if let Some(hosting) =
-            super::locked(&self.root().hosting).as_ref().filter(|it| tools::names().any(|name| it.withholds(name)))
+        // An agent that cannot be held to a list of tools is then refused.
+        if let Some(hosting) = super::locked(&self.root().hosting)
+            .as_ref()
+            .filter(|it| tools::names().any(|name| name != "ask" && it.withholds(name)))
         {
             options.tools = Some(
                 tools::names()

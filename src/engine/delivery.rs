@@ -46,11 +46,11 @@ impl Live {
         ];
         for permission in [Permission::Commit(branch.clone())].into_iter().chain(further.into_iter().flatten()) {
             // Where someone attends, their confirmation is the approval.
-            if !self.engine.is_attended() || matches!(self.rules()?.policy.decide(&permission), Decision::Deny(_)) {
+            if !self.has_confirmer() || matches!(self.rules()?.policy.decide(&permission), Decision::Deny(_)) {
                 self.approve(permission).await?;
             }
         }
-        if !self.engine.is_attended() {
+        if !self.has_confirmer() {
             if self.checks(&change).await?.is_empty() {
                 return Err(Error::new(
                     "the project has no checks, and unverified work is not committed with nobody there to confirm",
@@ -97,7 +97,7 @@ impl Live {
             for result in results {
                 let Some(run) = self.verdict_on(result, tolerated).await? else { continue };
                 let is_tolerated = run.verdict().is_some_and(|verdict| tolerated.contains(&verdict));
-                if !run.is_complete() || !(is_tolerated || self.engine.is_attended()) {
+                if !run.is_complete() || !(is_tolerated || self.has_confirmer()) {
                     return Ok(Landing::Held(run.into()));
                 }
                 parcel.evidence.push(run);
@@ -193,6 +193,11 @@ impl Live {
         })
     }
 
+    /// A person at the screen, or a host. The former also confirms what they deliver of idle work.
+    fn has_confirmer(&self) -> bool {
+        self.engine.is_attended() || self.is_hosted()
+    }
+
     /// Returns the commit message. With nobody there, the request itself was the confirmation.
     async fn confirm(&self, parcel: &Parcel, delivery: &Delivery, cancel: &CancellationToken) -> Result<String> {
         let task = self.task();
@@ -200,7 +205,7 @@ impl Live {
             if let ([only], None) = (&task.commits[..], &delivery.branch) { Some(only.message.clone()) } else { None };
         let given = delivery.message.clone().filter(|message| !message.trim().is_empty());
         let draft = given.or(own).unwrap_or_else(|| subject(&task.title)).trim().to_owned();
-        if !self.engine.is_attended() {
+        if !self.has_confirmer() {
             return Ok(draft);
         }
         let (has_content, branch) =
@@ -335,7 +340,7 @@ impl Live {
 
     /// Under a screen git first runs without the terminal, and gets it only if it must ask for something.
     async fn lending_terminal<T, F: Future<Output = Result<T>>>(&self, run: impl Fn(Terminal) -> F) -> Result<T> {
-        if !self.engine.is_attended() {
+        if !self.has_confirmer() {
             return run(Terminal::Lent).await;
         }
         match run(Terminal::Withheld).await {

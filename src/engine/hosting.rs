@@ -5,7 +5,7 @@ use super::{Engine, Live, locked};
 use crate::config::{self, McpTable};
 use crate::protocol::{
     Answer, Bookmark, Bookmarked, Entry, Error, ErrorKind, Event, FurtherKind, HostServer, Hosting, ItemId, Options,
-    Outcome, Request, Result, Task, ToolSpec, text,
+    Outcome, Request, Result, Selection, Task, ToolSpec, text,
 };
 use crate::tools::{self, further::Kit};
 use crate::workspace::Location;
@@ -107,16 +107,27 @@ impl Live {
         }
     }
 
-    pub(super) async fn retell(&self, entries: Vec<Entry>) -> Result<()> {
+    /// A closed copy keeps the conversation so far, and the change that came of it.
+    pub(super) async fn retell(self: &Arc<Self>, entries: Vec<Entry>) -> Result<()> {
         self.check_is_at_rest("give it another history")?;
         let store = &self.engine.store;
         if !store.items(self.id, None, 1)?.items.is_empty() {
             self.engine.release(&*self.copy(None, true).await?).await?;
+            let task = self.task();
+            if let Some(change) = task.change.clone().filter(|_| task.has_pending_change()) {
+                self.reject(Selection::all(change)).await?;
+            }
+            self.update(|task| task.notes.clear())?;
             self.stop_summary();
             store.cut_conversation(self.id, ItemId(0))?;
             self.end_conversation().await?;
         }
-        self.update(|task| (task.queued, task.attached, task.plan) = Default::default())?;
+        let instructions = locked(&self.hosting).as_ref().and_then(|hosting| hosting.instructions.clone());
+        self.update(|task| {
+            (task.queued, task.attached, task.plan) = Default::default();
+            let is_untold = |text: &String| task.options.external().is_some() && !task.notes.contains(text);
+            task.notes.extend(instructions.filter(is_untold));
+        })?;
         store.add_items(self.id, &entries)?;
         self.engine.bus.publish(Event::Rewound { task: self.id });
         Ok(())

@@ -188,6 +188,7 @@ impl Live {
             None => {}
         }
         let (notes, messages) = (waiting.notes.len(), waiting.queued.len());
+        self.control().thrift.owes_report |= notes + messages > 0 && waiting.options.external().is_some();
         let entries = waiting
             .notes
             .into_iter()

@@ -3,7 +3,7 @@
 use super::delegation::News;
 use super::{Live, Watch};
 use crate::process;
-use crate::protocol::{Error, ErrorKind, Result, State, Tone, now_ms};
+use crate::protocol::{Change, Error, ErrorKind, Result, State, Tone, now_ms};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
@@ -27,6 +27,7 @@ impl Live {
         self.engine.wake();
         self.update(|task| {
             task.title.is_empty().then(|| task.title = crate::protocol::text::headline(&text, 80));
+            task.unfinished = None;
             task.queued.push(text)
         })?;
         self.messaged.notify_waiters();
@@ -157,7 +158,6 @@ impl Live {
                 while let Err(error) = agent.turn(&self.bench).await {
                     self.pause_at_ceiling(error).await?;
                 }
-                self.task().options.external().map(|_| self.close_reports()).transpose()?;
             }
             Ok(())
         };
@@ -197,7 +197,11 @@ impl Live {
             }
             let started = std::time::Instant::now();
             // A command may be halfway through something. The snapshot at the end is the one that must succeed.
-            self.refresh().await.ok();
+            let moving = self.moving.lock().await;
+            if let Ok(head) = workspace.glance().await {
+                self.move_to(Change { head, ..self.change()? }).await.ok();
+            }
+            drop(moving);
             tokio::time::sleep(QUIET.max(started.elapsed())).await;
         }
     }
@@ -253,6 +257,9 @@ impl Live {
                 child.until(|activity| activity.turns == 0).await;
             }
             workspace.settle().await;
+        }
+        if self.task().options.external().is_some() {
+            self.close_reports().await?;
         }
         self.count_usage()?;
         if !matches!(outcome, Some(Ok(()))) && !workspace.has_started() {

@@ -36,27 +36,8 @@ impl Address {
 
 impl Drop for Address {
     fn drop(&mut self) {
-        remove(&self.file);
+        Paths::clear_presence(&self.file);
     }
-}
-
-fn remove(file: &std::path::Path) {
-    std::fs::remove_file(file.with_extension("sock")).ok();
-    std::fs::remove_file(file).ok();
-}
-
-/// Latest first. It clears away what the dead have left.
-pub fn running(paths: &Paths) -> Vec<(ProcessId, Presence)> {
-    let read = |entry: std::fs::DirEntry| {
-        let process = ProcessId(entry.file_name().to_str()?.parse().ok()?);
-        let presence = paths.presence(process);
-        presence.is_none().then(|| remove(&entry.path()));
-        Some((entry.metadata().ok()?.modified().ok()?, process, presence?))
-    };
-    let mut found =
-        Vec::from_iter(std::fs::read_dir(paths.processes()).into_iter().flatten().flatten().filter_map(read));
-    found.sort_by_key(|(started, ..)| std::cmp::Reverse(*started));
-    found.into_iter().map(|(_, process, presence)| (process, presence)).collect()
 }
 
 pub fn connect(paths: &Paths, process: ProcessId) -> std::io::Result<UnixStream> {

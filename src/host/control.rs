@@ -2,7 +2,7 @@
 
 use crate::protocol::{
     Client, Error, ErrorKind, Issue, IssueId, IssueRequest, IssueState, LoopId, LoopTerms, Measure, Purse, Result,
-    Shift,
+    Shift, text,
 };
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -127,7 +127,7 @@ impl Control {
                 .kind(ErrorKind::NoSuchTask)),
         };
         match order {
-            Order::Start { request } => client.add_issue(self.looped, request).await,
+            Order::Start { request } => client.add_issue(self.looped, request, Default::default()).await,
             Order::Show { session } => find(session).await,
             Order::Answer { session, question, text } => {
                 client.answer_issue(find(session).await?.id, question.0 as usize, text).await
@@ -161,7 +161,6 @@ impl Control {
     }
 
     fn session(&self, issue: &Issue) -> Value {
-        let time = |millis| jiff::Timestamp::from_millisecond(millis).ok().map(|time| time.to_string());
         let mut fields = json!({
             "sessionId": issue.id.to_string(),
             "state": issue.state,
@@ -174,11 +173,12 @@ impl Control {
             "cleanCycles": issue.clean,
             "budgetBlocked": issue.blocked.is_some(),
             "reason": issue.reason,
+            "denials": issue.denials,
             "report": issue.report,
             "steps": Value::from_iter(issue.turns.iter().map(|(role, task)| json!({"role": role, "task": task.to_string()}))),
             "profileId": self.terms.profile_id,
-            "createdAt": time(issue.created_ms),
-            "updatedAt": time(issue.updated_ms),
+            "createdAt": text::timestamp(issue.created_ms),
+            "updatedAt": text::timestamp(issue.updated_ms),
         });
         json!(issue.request).as_object().into_iter().flatten().for_each(|(name, value)| fields[name] = value.clone());
         fields

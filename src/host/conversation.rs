@@ -13,6 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 /// The name of the call that offers a change.
 pub const ACCEPT: &str = "accept";
+/// The message that asks for the offer once more.
+const AGAIN: &str = "/accept";
 
 /// A call's id is unique within its task, which a model's own need not be.
 pub enum Happening<'a> {
@@ -56,6 +58,14 @@ pub async fn converse(
     cancel: &CancellationToken,
 ) -> Result<Task> {
     let (before, mut events) = (client.family(id).await?.remove(0), client.subscribe(Client::NOW));
+    if message.trim() == AGAIN {
+        if before.has_pending_change() {
+            offer(client, &before, partner, cancel).await?;
+        } else {
+            partner.tell(Happening::Text("Muster: nothing is pending."));
+        }
+        return Ok(Task { state: State::Idle, ..before });
+    }
     client.send(id, message).await?;
     let (mut teller, mut ended) = (Teller::new(id, partner), Box::pin(client.wait(id)));
     let (mut asking, mut withdrawals, mut is_stopping) =
@@ -97,6 +107,7 @@ pub async fn converse(
 
 async fn offer(client: &Client, task: &Task, partner: &impl Partner, cancel: &CancellationToken) -> Result<()> {
     let Some(seen) = task.change.clone() else { return Ok(()) };
+    let mut events = client.subscribe(Client::NOW);
     let (id, files) = (task.id, client.diff(task.id, seen.clone(), Detail::Counts).await?);
     let evidence = task.current_verification().map_or("The checks have not run.".into(), |run| run.summary().1);
     let listed = Vec::from_iter(files.iter().map(|file| json!({"path": file.path, "status": file.status})));
@@ -111,7 +122,19 @@ async fn offer(client: &Client, task: &Task, partner: &impl Partner, cancel: &Ca
     let question = format!("Accept {}? {evidence}", task.stat);
     let decision =
         cancel.run_until_cancelled(partner.offer(Offer { call: &call, task, files: &files, question: &question }));
-    let decided = match decision.await.unwrap_or(Decision::Later) {
+    let settled = async {
+        while let Some((_, event)) = events.recv().await
+            && !matches!(event, Event::Task { task } if task.id == id && !task.has_pending_change())
+        {}
+    };
+    let decision = tokio::select! {
+        decision = decision => decision.unwrap_or(Decision::Later),
+        () = settled => {
+            partner.tell(Happening::Returned(&call, &Outcome::ok("", "The user has decided on it elsewhere.")));
+            return Ok(());
+        }
+    };
+    let decided = match decision {
         Decision::Accept => {
             client.accept(id, Selection::all(seen), Gate::knowing(task.verdict())).await.and_then(|it| it.or_error(id))
         }
@@ -122,7 +145,10 @@ async fn offer(client: &Client, task: &Task, partner: &impl Partner, cancel: &Ca
         Ok(decided) => Outcome::ok("", [vec![decided.summary], decided.caveats].concat().join(" ")),
         Err(error) => Outcome::failed(
             "",
-            format!("{}. The change waits for review: muster --resume {id}", error.to_string().trim_end_matches('.')),
+            format!(
+                "{}. The change waits: send {AGAIN}, or review it with muster --resume {id}",
+                error.to_string().trim_end_matches('.')
+            ),
         ),
     };
     partner.tell(Happening::Returned(&call, &outcome));
@@ -163,7 +189,7 @@ impl<'a, P: Partner> Teller<'a, P> {
             Event::Removed { item, .. }
                 if self.passages.get(&item).is_some_and(|(told, is_thought)| *told > 0 && !is_thought) =>
             {
-                self.say(ItemId(0), "(That reply broke off, and is asked for again.)")
+                self.say(ItemId(0), "Muster: that reply broke off, and is asked for again.")
             }
             Event::Removed { item, .. } => drop(self.calls.remove(&item)),
             Event::Compacted { items, .. } => self.partner.tell(Happening::Compacted(items)),

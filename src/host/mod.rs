@@ -139,8 +139,3 @@ impl Host {
         saved
     }
 }
-
-/// Each running workstation and its project, latest first.
-pub fn workstations(paths: &Paths) -> Vec<(ProcessId, PathBuf)> {
-    address::running(paths).into_iter().filter_map(|(process, presence)| Some((process, presence.project?))).collect()
-}

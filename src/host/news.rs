@@ -1,7 +1,7 @@
 //! Carries each process's events to the workstations of the same project.
 
+use super::Host;
 use super::line::{self, Purpose, Reader, Writer};
-use super::{Host, address};
 use crate::protocol::{Approval, Event, Request, TaskId};
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
@@ -19,7 +19,7 @@ enum News {
 impl Host {
     /// Of two processes, the later calls the earlier.
     pub(super) fn link_up(self: &Arc<Self>) {
-        let others = address::running(&self.paths).into_iter().filter(|(process, _)| *process != self.process);
+        let others = self.paths.running().into_iter().filter(|(process, _)| *process != self.process);
         for (process, presence) in
             others.filter(|(_, other)| other.project.is_some() || self.presence.project.is_some())
         {

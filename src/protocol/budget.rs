@@ -20,6 +20,12 @@ impl Measure {
         ["usd", "calls", "tokens", "input_tokens", "output_tokens"][self as usize]
     }
 
+    /// Its key in `[loop.budget]`.
+    pub fn loop_key(self) -> Option<String> {
+        let paid = if self == Self::Calls { "paid_" } else { "" };
+        (self != Self::Tokens).then(|| format!("max_{paid}{}", self.name()))
+    }
+
     /// From a number as people write it to the integer that is counted.
     pub fn amount(self, written: f64) -> i64 {
         if self == Self::Usd { Money::from_usd(written).0 } else { written as i64 }
@@ -53,7 +59,14 @@ impl Measure {
             _ => return Err(wrong()),
         };
         let scale = [("k", 1e3), ("m", 1e6)].into_iter().find(|(letter, _)| *letter == scale).map_or(1.0, |it| it.1);
-        Ok((measure, measure.amount(number.parse::<f64>()? * scale)))
+        let written = number.parse::<f64>()? * scale;
+        // "2M" lacks its "tokens" more likely than it means dollars.
+        let is_plain = if measure == Self::Usd {
+            scale == 1.0 || (sign, unit) != ("", "")
+        } else {
+            scale > 1.0 || written.fract() == 0.0
+        };
+        is_plain.then(|| (measure, measure.amount(written))).ok_or_else(wrong)
     }
 }
 
@@ -141,14 +154,16 @@ pub struct Reached {
 
 impl Reached {
     pub fn error(self, spent: i64) -> Error {
-        let Self { purse, measure, ceiling, .. } = self;
-        let key = measure.name();
+        let Self { purse, measure, ceiling, needed } = self;
+        let (key, enough) = (measure.name(), measure.show(spent.saturating_add(needed).max(ceiling).saturating_mul(2)));
         let hint = match purse {
-            Purse::Task(task) => format!("Raise it: `muster budget set {task} AMOUNT`."),
+            Purse::Task(task) => format!("Raise it: `muster budget set {task} '{enough}'`."),
             Purse::Day => format!("Wait for midnight, or raise budget.day.{key}."),
-            Purse::Loop(_) => "Raise the loop's budget.".into(),
+            Purse::Loop(LoopId::OWN) => format!("Raise it: `muster budget set loop '{enough}'`."),
+            Purse::Loop(_) => "Raise the budget in the loop's file.".into(),
             Purse::Idle => "Idle work goes on once idle.usd_per_day allows.".into(),
         };
+        let hint = if needed > 1 { format!("It may take {}. {hint}", measure.show(needed)) } else { hint };
         let (ceiling, spent) = (measure.show(ceiling), measure.show(spent));
         Error::new(format!("the next call could pass the ceiling of {ceiling} for {purse}, with {spent} spent"))
             .hint(hint)
@@ -273,7 +288,8 @@ impl std::fmt::Display for Balance {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let ceilings = Vec::from_iter(self.ceilings.iter().map(|(measure, ceiling)| measure.show(*ceiling)));
         let ceilings = if ceilings.is_empty() { "No ceiling".into() } else { format!("Up to {}", ceilings.join(", ")) };
-        write!(f, "For {}: {}. {ceilings}.", self.purse, self.spending)
+        let span = if self.purse == Purse::Day && !self.ceilings.is_empty() { " a day" } else { "" };
+        write!(f, "For {}: {}. {ceilings}{span}.", self.purse, self.spending)
     }
 }
 
@@ -341,6 +357,7 @@ mod tests {
             ("20k output tokens", Some((Measure::OutputTokens, 20_000))),
             ("1 call", Some((Measure::Calls, 1))),
             ("$3 calls", None),
+            ("1.5 calls", None),
             ("-1", None),
             ("2,50", None),
         ] {
@@ -348,6 +365,6 @@ mod tests {
         }
         let several = [(Measure::Usd, 5_000_000_000), (Measure::Calls, 40), (Measure::Tokens, 2000)];
         assert_eq!(read_ceilings("5, 40 calls 2k tokens"), Ok(Some(several.into())));
-        assert!(read_ceilings("2,50").is_err() && read_ceilings("off") == Ok(None));
+        assert!(read_ceilings("2,50").is_err() && read_ceilings("2M").is_err() && read_ceilings("off") == Ok(None));
     }
 }

@@ -238,7 +238,7 @@ commands! {
     /// A file's loop, whose terms hold for every process from now on. Without a file, the user's own.
     open_loop: OpenLoop { file: Option<PathBuf> } -> (LoopId, LoopTerms);
     /// A request that is there already gives its issue again.
-    add_issue: AddIssue { looped: LoopId, request: IssueRequest } -> super::Issue;
+    add_issue: AddIssue { looped: LoopId, request: IssueRequest, ceilings: Ceilings } -> super::Issue;
     answer_issue: AnswerIssue { issue: IssueId, question: usize, text: String } -> super::Issue;
     cancel_issue: CancelIssue { issue: IssueId } -> super::Issue;
     /// Queues one that failed, was cancelled or has an unknown outcome, to go on where it ended.
@@ -252,8 +252,12 @@ commands! {
     open_task: OpenTask { folder: PathBuf, options: Options } -> Task;
     /// The caller answers the task's requests from now on.
     host: Host { task: TaskId, hosting: Hosting } -> ();
+    /// Nobody answers them any longer.
+    unhost: Unhost { task: TaskId } -> ();
     /// Puts these in place of its conversation, which a closed copy keeps. Its files stay as they are.
     retell: Retell { task: TaskId, entries: Vec<Entry> } -> ();
+    /// It goes with the next message, as Muster's word and not the user's.
+    attach_note: AttachNote { task: TaskId, text: String } -> ();
     /// It goes with the next message.
     attach_image: AttachImage { task: TaskId, name: String, bytes: Vec<u8> } -> ();
     /// For this process alone. Without a key, the provider's usual one serves again.

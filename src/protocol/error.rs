@@ -40,6 +40,10 @@ impl Error {
         Self::new(message).kind(ErrorKind::Agent)
     }
 
+    pub fn usage(message: impl Into<String>) -> Self {
+        Self::new(message).kind(ErrorKind::Usage)
+    }
+
     pub fn kind(self, kind: ErrorKind) -> Self {
         Self { kind, ..self }
     }

@@ -44,7 +44,6 @@ impl Default for LoopTerms {
     fn default() -> Self {
         let (state_dir, workspace_root, worktree_root, facing, moderator, reporter, roles, profile_id) =
             Default::default();
-        let (max_paid_calls, max_usd) = (Some(Quantity(2000.0)), Some(Quantity(25.0)));
         Self {
             state_dir,
             workspace_root,
@@ -58,7 +57,7 @@ impl Default for LoopTerms {
             max_repair_cycles: UpTo(3),
             required_clean_cycles: UpTo(2),
             acceptance_checks: Vec::new(),
-            budget: LoopBudget { max_paid_calls, max_usd, ..LoopBudget::default() },
+            budget: LoopBudget::default(),
             call_allowance: CallAllowance::default(),
         }
     }
@@ -150,7 +149,7 @@ impl AcceptanceCheck {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct LoopBudget {
     #[serde(alias = "max_paid_calls")]
@@ -161,6 +160,13 @@ pub struct LoopBudget {
     pub max_input_tokens: Option<Quantity>,
     #[serde(alias = "max_output_tokens")]
     pub max_output_tokens: Option<Quantity>,
+}
+
+impl Default for LoopBudget {
+    fn default() -> Self {
+        let (max_paid_calls, max_usd) = (Some(Quantity(2000.0)), Some(Quantity(25.0)));
+        Self { max_paid_calls, max_usd, max_input_tokens: None, max_output_tokens: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -260,6 +266,8 @@ pub struct Issue {
     pub request: IssueRequest,
     pub root: PathBuf,
     pub subdir: PathBuf,
+    /// For its task.
+    pub ceilings: Ceilings,
     pub created_ms: i64,
     pub updated_ms: i64,
     pub state: IssueState,
@@ -290,6 +298,7 @@ pub struct Issue {
     pub reason: Option<String>,
     /// The reporter's words, or the answer to a chat.
     pub report: Option<String>,
+    pub denials: Vec<String>,
     /// It stays queued until this has room.
     pub blocked: Option<Reached>,
 }
@@ -302,7 +311,10 @@ impl Issue {
     }
 
     pub fn status(&self) -> (Tone, String) {
-        let (name, reason) = (self.state.name().replace('_', " "), self.reason.as_deref().unwrap_or_default());
+        let (name, mut reason) = (self.state.name().replace('_', " "), self.reason.clone().unwrap_or_default());
+        if self.state.is_final() && !self.denials.is_empty() {
+            reason += &format!("; {} denied", text::count(self.denials.len(), "request"));
+        }
         match self.state {
             IssueState::Queued if self.reason.is_none() => (Tone::Info, name),
             IssueState::Running => (Tone::Info, format!("{name}: {}", self.step)),

@@ -59,6 +59,8 @@ pub struct Task {
     pub looped: Option<super::LoopId>,
     /// The number of the latest turn of an issue that it was briefed for, from 1.
     pub issue_turn: usize,
+    /// How its issue stood when the loop let go of it, if that had not completed.
+    pub unfinished: Option<super::IssueState>,
     /// A digest of what a host has put into its preamble.
     pub hosted: Option<String>,
     pub context: Option<ContextUse>,
@@ -90,6 +92,11 @@ pub struct Task {
 }
 
 impl Task {
+    /// It takes one of an issue's steps, beside the implementer.
+    pub fn is_role(&self) -> bool {
+        self.parent.is_some() && self.issue_turn > 0
+    }
+
     pub fn has_pending_change(&self) -> bool {
         self.change.as_ref().is_some_and(|change| change.base != change.head)
     }

@@ -103,6 +103,11 @@ pub fn bytes(count: u64) -> String {
     if count < 999_500_000 { format!("{:.0} MB", count as f64 / 1e6) } else { format!("{:.1} GB", count as f64 / 1e9) }
 }
 
+/// In RFC 3339, from milliseconds since the Unix epoch.
+pub fn timestamp(millis: i64) -> String {
+    jiff::Timestamp::from_millisecond(millis).unwrap_or_default().to_string()
+}
+
 pub fn age(millis: i64) -> String {
     match millis / 60_000 {
         ..1 => "just now".into(),

@@ -37,10 +37,11 @@ impl Account {
                 Ok(fit(balances, most, hold)?.map(|fitted| hold((output = fitted, fitted).1)))
             })?;
             if let Some(ticket) = ticket {
-                let binds = |(_, ceilings): &(_, crate::protocol::Ceilings)| {
-                    ceilings.keys().any(|measure| hold(most).of(*measure) > hold(0).of(*measure))
+                let is_charged = model.facts.output_usd_per_million.is_some_and(|price| price > 0.0);
+                let binds = |by: &Measure| {
+                    matches!(by, Measure::Tokens | Measure::OutputTokens) || (*by == Measure::Usd && is_charged)
                 };
-                let is_bound = payer.allowance.output > 0 || payer.limits.iter().any(binds);
+                let is_bound = payer.allowance.output > 0 || payer.limits.iter().any(|(_, set)| set.keys().any(binds));
                 let is_due = is_bound || model.facts.max_output.is_some() || model.api == Api::Anthropic;
                 return Ok((ticket, is_due.then_some(output as u64)));
             }

@@ -44,11 +44,18 @@ impl Size {
                 }
                 Message::Assistant { parts, .. } => parts.iter().for_each(|part| match part {
                     Part::Text { text, .. } | Part::Call { arguments: text, .. } => add(text),
-                    // Servers may drop earlier thinking.
+                    // Servers may drop earlier thinking, or bill all that its encrypted form holds.
                     Part::Thinking { text, .. } => uncertain += at_most(text),
                 }),
             }
         }
+        let parts =
+            messages.iter().flat_map(|it| if let Message::Assistant { parts, .. } = it { &parts[..] } else { &[] });
+        let hidden = |part: &Part| match part {
+            Part::Thinking { opaque, .. } => Some(text_bytes(opaque)),
+            Part::Text { opaque, .. } | Part::Call { opaque, .. } => opaque.map(text_bytes),
+        };
+        uncertain += parts.filter_map(hidden).sum::<u64>();
         Self { at_most: size.at_most + uncertain, ..size }
     }
 
@@ -85,6 +92,14 @@ impl Size {
             "the conversation has at least {} tokens, and the window of {} is {window}",
             self.at_least, model.name
         ))
+    }
+}
+
+fn text_bytes(value: &Value) -> u64 {
+    match value {
+        Value::Array(all) => all.iter().map(text_bytes).sum(),
+        Value::Object(all) => all.values().map(text_bytes).sum(),
+        other => other.as_str().map_or(0, |text| text.len() as u64),
     }
 }
 

@@ -1,7 +1,9 @@
 //! Loops and their issues. A running issue names its process, and no other writes it while that one lives.
 
 use super::{Store, json};
-use crate::protocol::{Error, ErrorKind, Issue, IssueId, IssueState, LoopId, LoopTerms, ProcessId, Result, now_ms};
+use crate::protocol::{
+    Error, ErrorKind, Issue, IssueId, IssueState, LoopId, LoopTerms, ProcessId, Result, TaskId, now_ms,
+};
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde_json::to_string;
 use std::path::Path;
@@ -52,6 +54,11 @@ impl Store {
     ) -> Result<Vec<Issue>> {
         let sql = "SELECT id, record FROM issues WHERE state = ? AND loop = ? AND (?3 IS NULL OR root = ?3) ORDER BY id LIMIT ?4";
         self.query(sql, params![state.name(), looped.0, root.map(Path::to_string_lossy), limit as i64], read)
+    }
+
+    pub fn issue_of(&self, task: TaskId, state: IssueState) -> Result<Option<Issue>> {
+        let sql = "SELECT id, record FROM issues WHERE state = ? AND record ->> 'task' = ?";
+        Ok(self.query(sql, params![state.name(), task.0], read)?.pop())
     }
 
     pub fn running_issues(&self) -> Result<Vec<(IssueId, ProcessId)>> {

@@ -85,6 +85,13 @@ impl Store {
         Ok(self.query(sql, [task.0], |row| row.get(0))?.pop().unwrap_or(0))
     }
 
+    /// Of the task or its sub-agents, begun at or after that moment.
+    pub fn has_unknown_call(&self, task: TaskId, since_ms: i64) -> Result<bool> {
+        let sql =
+            format!("{FAMILY} SELECT 1 FROM calls WHERE task IN family AND outcome = 'unknown' AND started_ms >= ?2");
+        Ok(!self.query(&sql, [task.0, since_ms], |_| Ok(()))?.is_empty())
+    }
+
     /// The tokens that this model read and wrote in that call, if it was answered.
     pub fn tokens_of(&self, call: i64, model: &str) -> Result<Option<u64>> {
         let sql = "SELECT input + output FROM calls WHERE id = ? AND model = ? AND outcome = 'answered' AND input > 0";
@@ -95,8 +102,8 @@ impl Store {
     pub fn usage(&self, task: TaskId) -> Result<Option<(Usage, Basis)>> {
         let sql = format!(
             "{FAMILY} SELECT sum(input), sum(output), sum(cache_read), sum(cache_write), \
-             iif(count(cost) = count(*), sum(cost), NULL), min(is_billed) FROM calls WHERE task IN family AND input IS NOT NULL \
-             HAVING count(*) > 0"
+             iif(count(cost) = count(input), sum(cost), NULL), min(is_billed AND outcome = 'answered' AND input NOT NULL) \
+             FROM calls WHERE task IN family AND outcome NOT IN ('sent', 'refused') HAVING count(input) > 0"
         );
         let mut totals = self.query(&sql, [task.0], |row| {
             let tokens = |column| row.get::<_, i64>(column).map(|count| count as u64);

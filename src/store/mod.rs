@@ -81,6 +81,17 @@ impl Store {
         value
     }
 
+    /// For a process that ends. The next one to start has to read the whole log.
+    pub fn shorten_log(&self) {
+        const LONG: u64 = 1 << 20;
+        let connection = self.connection();
+        let log = connection.path().and_then(|file| std::fs::metadata(format!("{file}-wal")).ok());
+        if log.is_some_and(|log| log.len() > LONG) {
+            connection.execute_batch("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)").ok();
+            connection.busy_timeout(PATIENCE).ok();
+        }
+    }
+
     /// Reads every page.
     pub fn check(&self) -> Result<()> {
         let faults: Vec<String> = self.query("PRAGMA quick_check(1)", [], |row| row.get(0))?;

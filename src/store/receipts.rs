@@ -71,7 +71,7 @@ impl Store {
             if let Some(fault) = fault {
                 return Ok(Audit { fault: Some(format!("receipt {number} {fault}")), ..audit });
             }
-            noted_head.take_if(|noted| *noted == hash);
+            noted_head.take_if(|noted| noted.len() >= 12 && hash.starts_with(*noted));
             let signed = audit.signed.map(|count| count + i64::from(mac.is_some()));
             audit = Audit { receipts: number, head: Some(hash), signed, fault: None };
         }

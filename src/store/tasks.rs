@@ -70,7 +70,10 @@ impl Store {
     /// Newest first.
     pub fn tasks(&self, root: Option<&Path>, before: Option<TaskId>, limit: usize) -> Result<Vec<Task>> {
         let filter = if root.is_some() { "root = ?1" } else { "?1 IS NULL" };
-        let sql = format!("SELECT id, record FROM tasks WHERE {filter} AND id < ?2 ORDER BY id DESC LIMIT ?3");
+        let is_no_role = "(record ->> 'parent' IS NULL OR coalesce(record ->> 'issue_turn', 0) = 0)";
+        let sql = format!(
+            "SELECT id, record FROM tasks WHERE {filter} AND id < ?2 AND {is_no_role} ORDER BY id DESC LIMIT ?3"
+        );
         let row = params![root.map(Path::to_string_lossy), before.map_or(i64::MAX, |id| id.0), limit as i64];
         self.query(&sql, row, read)
     }

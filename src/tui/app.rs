@@ -43,6 +43,8 @@ pub struct App {
     pub keymap: Keymap,
     pub look: super::look::Source,
     pub watch: Option<super::look::Watch>,
+    /// Counts readings of the look, of which only the latest counts.
+    pub look_readings: u32,
     pub background: super::background::Listener,
     /// The keys of a chord so far.
     pub chord: String,
@@ -117,6 +119,7 @@ impl App {
             keymap: look.keymap,
             look: look.source,
             watch: None,
+            look_readings: 0,
             background: Default::default(),
             chord: String::new(),
             mouse: Default::default(),
@@ -317,7 +320,12 @@ impl App {
     /// Each task with its depth, sub-agents under their parents.
     pub fn outline(&self) -> Vec<(usize, &Task)> {
         let is_top = |task: &&Task| task.parent.is_none_or(|parent| !self.tasks.contains_key(&parent));
-        self.tasks.values().filter(is_top).flat_map(|task| self.family(task, 0)).collect()
+        // The roles of an issue that have ended fold away, unless the user is at that issue.
+        let here = self.task().map(|task| task.parent.unwrap_or(task.id));
+        let is_shown = |(_, task): &(usize, &Task)| {
+            !task.is_role() || task.state != State::Idle || task.parent == here || Some(task.id) == here
+        };
+        self.tasks.values().filter(is_top).flat_map(|task| self.family(task, 0)).filter(is_shown).collect()
     }
 
     pub fn family<'a>(&'a self, task: &'a Task, depth: usize) -> Vec<(usize, &'a Task)> {

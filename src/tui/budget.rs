@@ -3,7 +3,7 @@
 use super::App;
 use super::overlay::choice;
 use super::picker::Pick;
-use crate::protocol::{self, Grouping, Measure, Money, Purse, Task, Tone};
+use crate::protocol::{self, Balance, Grouping, LoopId, Measure, Money, Purse, Task, Tone};
 
 const DAYS: u32 = 30;
 
@@ -21,10 +21,13 @@ impl App {
     pub fn budget(&mut self, argument: &str) {
         match (argument.strip_prefix("day"), self.selected) {
             (Some(amounts), _) => self.set_ceilings(Some(Purse::Day), amounts),
+            _ if let Some(amounts) = argument.strip_prefix("loop") => {
+                self.set_ceilings(Some(Purse::Loop(LoopId::OWN)), amounts)
+            }
             _ if !argument.is_empty() => self.set_ceilings(self.selected.map(Purse::Task), argument),
             (None, task) => {
-                let looped = self.task().and_then(|task| task.looped).map(Purse::Loop);
-                let purses = task.map(Purse::Task).into_iter().chain(looped).chain([Purse::Day]);
+                let looped = self.task().and_then(|task| task.looped).unwrap_or(LoopId::OWN);
+                let purses = task.map(Purse::Task).into_iter().chain([Purse::Loop(looped), Purse::Day]);
                 let balances = Vec::from_iter(purses.map(|purse| self.client.balance(self.folder.clone(), purse)));
                 self.request(futures_util::future::try_join_all(balances), move |app, balances| {
                     let ask = |label, title: &'static str, purse| {
@@ -45,9 +48,11 @@ impl App {
                         choice("by model", |app| app.list_spending("Spending by model, 30 days", Grouping::Model)),
                         choice("by day", |app| app.list_spending("Spending by day", Grouping::Day)),
                     ];
+                    let is_in_use =
+                        |it: &&Balance| !matches!(it.purse, Purse::Loop(_)) || it.spending.charged.calls > 0;
                     app.present(
                         "Budget".into(),
-                        balances.iter().map(|it| (Tone::Info, it.to_string())).collect(),
+                        balances.iter().filter(is_in_use).map(|it| (Tone::Info, it.to_string())).collect(),
                         choices,
                     );
                 });

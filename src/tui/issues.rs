@@ -3,26 +3,36 @@
 use super::App;
 use super::overlay::choice;
 use super::picker::Pick;
-use crate::protocol::{Issue, IssueRequest, IssueState, LoopId, Tone, text};
+use crate::protocol::{Issue, IssueId, IssueRequest, IssueState, LoopId, Tone, text};
 
 impl App {
     pub fn issue_loop(&mut self, text: &str) {
-        if !text.is_empty() {
+        // What reads like a command for the loop must not be paid for as an issue.
+        let command =
+            pattern!(r"(?i-u)^(?:(?:list|show|cancel|retry|stop|status|budget|pump|help) *)?([0-9]*)$").captures(text);
+        if let Some(id) = command.as_ref().and_then(|found| found[1].parse().ok()) {
+            return self.request(self.client.issue(IssueId(id)), Self::show_issue);
+        }
+        if command.is_none() {
             let request =
                 IssueRequest { text: text.into(), workspace_path: self.folder.clone(), ..IssueRequest::default() };
             let draft = format!("/loop {text}");
-            return self.attempt(self.client.add_issue(LoopId::OWN, request), move |app, added| match added {
-                Ok(issue) => app.inform(format!("Queued as issue {}. /loop lists them.", issue.id)),
-                Err(error) => {
-                    app.composer.restore(&draft);
-                    app.toast = Some((Tone::Error, error.to_string()));
-                }
-            });
+            return self.attempt(
+                self.client.add_issue(LoopId::OWN, request, self.options.ceilings.clone()),
+                move |app, added| match added {
+                    Ok(issue) => app.inform(format!("Queued as issue {}. /loop lists them.", issue.id)),
+                    Err(error) => {
+                        app.composer.restore(&draft);
+                        app.toast = Some((Tone::Error, error.to_string()));
+                    }
+                },
+            );
         }
         self.request(self.client.issues(None, Some(self.folder.clone())), |app, all| {
             let row = |issue: Issue| {
                 let name = format!("{} {}", issue.id, text::headline(&issue.request.text, 200));
-                Pick::new(name, text::headline(&issue.status().1, 200), "", move |app| app.show_issue(issue))
+                let task = issue.task.map(|task| format!("task {task} · ")).unwrap_or_default();
+                Pick::new(name, task + &text::headline(&issue.status().1, 200), "", move |app| app.show_issue(issue))
             };
             let add = Pick::new("add", "Queue an issue", "", |app| {
                 app.ask_for("An issue for the loop".into(), "", "queue", |app, text| app.issue_loop(text.trim()))
@@ -52,7 +62,8 @@ impl App {
             (!state.is_final()).then(|| choice("cancel it", move |app| app.command(app.client.cancel_issue(id))));
         let choices = answer.into_iter().chain(open).chain([choice("close", |_| {})]).chain(retry).chain(cancel);
         let report = issue.report.clone().map(|report| (Tone::Info, report));
-        let facts = [(Tone::Info, issue.request.text.clone()), issue.status()].into_iter().chain(report);
+        let facts = [(Tone::Info, issue.request.text.clone()), issue.status()].into_iter();
+        let facts = facts.chain(issue.denials.iter().map(|denial| (Tone::Warning, denial.clone()))).chain(report);
         self.present(format!("Issue {id}"), facts.collect(), choices.collect());
     }
 }

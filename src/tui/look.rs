@@ -164,13 +164,14 @@ impl Look {
 impl App {
     /// If a file is faulty, the screen stays as it is and says why.
     pub fn reload_look(&mut self) {
-        let source = self.look.clone();
+        self.look_readings += 1;
+        let (source, number) = (self.look.clone(), self.look_readings);
         self.off_the_loop(
-            move || Ok((source.theme()?, source.keymap()?, source)),
-            |app, (theme, keymap, source)| {
-                if (&source.appearance, source.is_light) == (&app.look.appearance, app.look.is_light) {
-                    app.wear(theme, keymap);
-                }
+            move || Ok((source.theme().and_then(|theme| Ok((theme, source.keymap()?))), source)),
+            move |app, (read, source)| match read {
+                _ if number != app.look_readings || source.appearance != app.look.appearance => {}
+                Ok((theme, keymap)) => app.wear(theme, keymap),
+                Err(error) => app.toast = Some((crate::protocol::Tone::Error, error.to_string())),
             },
         );
     }

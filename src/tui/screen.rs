@@ -11,15 +11,54 @@ use ratatui::crossterm::style::Print;
 use ratatui::crossterm::terminal::{self, BeginSynchronizedUpdate, Clear, ClearType, EndSynchronizedUpdate};
 use ratatui::crossterm::{cursor, execute, queue};
 use ratatui::layout::{Position, Rect};
+use ratatui::style::Style;
 use std::io::{self, Write};
 use std::ops::Range;
 
 pub struct Screen {
-    shown: Buffer,
+    shown: Vec<Row>,
     next: Buffer,
     caret: Option<Position>,
     bytes: Vec<u8>,
     takes_mouse: bool,
+}
+
+/// One row as the terminal has it.
+struct Row {
+    print: Fingerprint,
+    cells: Buffer,
+}
+
+impl Row {
+    fn of(cells: &[Cell]) -> Self {
+        let area = Rect::new(0, 0, cells.len() as u16, 1);
+        Self { print: Fingerprint::of(cells), cells: Buffer { area, content: cells.to_vec() } }
+    }
+
+    fn blank(width: usize) -> Self {
+        Self::of(&vec![Cell::EMPTY; width])
+    }
+}
+
+/// A row's text and where its style changes, which compare far faster than its cells.
+#[derive(PartialEq)]
+struct Fingerprint(Vec<u8>, Vec<(usize, Style)>);
+
+impl Fingerprint {
+    fn of(cells: &[Cell]) -> Self {
+        let (mut text, mut styles, mut last) = (Vec::with_capacity(cells.len()), Vec::new(), &Cell::EMPTY);
+        for cell in cells {
+            if (cell.fg, cell.bg, cell.modifier) != (last.fg, last.bg, last.modifier) {
+                styles.push((text.len(), cell.style()));
+                last = cell;
+            }
+            match cell.symbol().as_bytes() {
+                [byte] => text.push(*byte),
+                bytes => text.extend(bytes),
+            }
+        }
+        Self(text, styles)
+    }
 }
 
 /// What drawing a frame yields besides its cells.
@@ -38,12 +77,12 @@ impl Screen {
             report(panic);
         }));
         enter(takes_mouse)?;
-        Ok(Self { shown: Buffer::default(), next: Buffer::default(), caret: None, bytes: Vec::new(), takes_mouse })
+        Ok(Self { shown: Vec::new(), next: Buffer::default(), caret: None, bytes: Vec::new(), takes_mouse })
     }
 
     /// The next frame is sent whole.
     pub fn forget(&mut self) {
-        self.shown = Buffer::default();
+        self.shown.clear();
     }
 
     /// Returns when the shell brings the job back.
@@ -80,15 +119,25 @@ impl Screen {
         self.bytes.clear();
         queue!(self.bytes, BeginSynchronizedUpdate)?;
         let preamble = self.bytes.len();
-        if self.shown.area != area {
+        let (width, height) = (usize::from(area.width.max(1)), usize::from(area.height));
+        let prints = Vec::from_iter(self.next.content.chunks(width).map(Fingerprint::of));
+        if self.shown.len() != height || self.shown.iter().any(|row| row.cells.content.len() != width) {
             queue!(self.bytes, Clear(ClearType::All), cursor::Hide)?;
-            (self.shown, self.caret) = (Buffer::empty(area), None);
+            (self.shown, self.caret) = (Vec::from_iter((0..height).map(|_| Row::blank(width))), None);
         } else if let Some(rows) = frame.scrolling {
-            self.scroll(rows)?;
+            self.scroll(rows.start.into()..rows.end.into(), &prints)?;
         }
-        let changes = changes(&self.shown, &self.next);
-        if !changes.is_empty() {
-            CrosstermBackend::new(&mut self.bytes).draw(changes.into_iter())?;
+        let mut replaced = Vec::new();
+        for (y, (cells, print)) in self.next.content.chunks(width).zip(prints).enumerate() {
+            if self.shown[y].print != print {
+                replaced.push((y, std::mem::replace(&mut self.shown[y], Row::of(cells))));
+            }
+        }
+        if !replaced.is_empty() {
+            let changes = replaced.iter().flat_map(|(y, old)| {
+                changes(&old.cells, &self.shown[*y].cells).into_iter().map(|(x, _, cell)| (x, *y as u16, cell))
+            });
+            CrosstermBackend::new(&mut self.bytes).draw(changes)?;
         }
         if self.bytes.len() == preamble && frame.caret == self.caret {
             return Ok(());
@@ -102,27 +151,23 @@ impl Screen {
         }
         queue!(self.bytes, EndSynchronizedUpdate)?;
         self.caret = frame.caret;
-        std::mem::swap(&mut self.shown, &mut self.next);
         let mut stdout = io::stdout().lock();
         stdout.write_all(&self.bytes)?;
         stdout.flush()
     }
 
     /// Has the terminal move the rows, if that leaves fewer to send.
-    fn scroll(&mut self, rows: Range<u16>) -> io::Result<()> {
-        let width = usize::from(self.next.area.width);
-        let cells = usize::from(rows.start) * width..usize::from(rows.end) * width;
-        let (old, new) = (&mut self.shown.content[cells.clone()], &self.next.content[cells]);
-        let kept =
-            |shift: usize| old.chunks(width).skip(shift).zip(new.chunks(width)).filter(|(old, new)| old == new).count();
+    fn scroll(&mut self, rows: Range<usize>, prints: &[Fingerprint]) -> io::Result<()> {
+        let (old, new) = (&mut self.shown[rows.clone()], &prints[rows.clone()]);
+        let kept = |shift: usize| old.iter().skip(shift).zip(new).filter(|(old, new)| old.print == **new).count();
         let in_place = kept(0);
         let Some(shift) = (1..rows.len().saturating_sub(in_place + 2))
             .find(|shift| kept(*shift) > in_place.max((rows.len() - shift) / 2))
         else {
             return Ok(());
         };
-        old.rotate_left(shift * width);
-        old[(rows.len() - shift) * width..].fill(Cell::EMPTY);
+        old.rotate_left(shift);
+        old[rows.len() - shift..].fill_with(|| Row::blank(self.next.area.width.into()));
         write!(self.bytes, "\x1b[{};{}r\x1b[{shift}S\x1b[r", rows.start + 1, rows.end)
     }
 }

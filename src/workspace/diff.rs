@@ -2,9 +2,10 @@
 
 use super::Objects;
 use super::folder::PathSet;
-use super::objects::{EXECUTABLE, LINK};
+use super::objects::{EXECUTABLE, FOLDER, LINK};
 use crate::protocol::{Change, Detail, DiffLine, FileDiff, FileStatus, LineKind, Result, TreeId};
-use git2::{Delta, Diff, DiffFindOptions, DiffOptions, Patch};
+use git2::{Delta, Diff, DiffFindOptions, DiffOptions, Oid, Patch, Tree};
+use std::collections::BTreeMap;
 
 /// Past this a file's lines are counted, but not sent for display.
 const LARGEST_SHOWN: usize = 4 << 20;
@@ -21,8 +22,29 @@ impl Objects {
     }
 
     pub fn changed_paths(&self, base: &TreeId, head: &TreeId) -> Result<PathSet> {
-        let diff = self.compare(base, head, &mut options()?)?;
-        Ok(diff.deltas().filter_map(|delta| delta.new_file().path_bytes().map(Vec::from)).collect())
+        let mut paths = Vec::new();
+        self.note_changes([Some(self.tree(base)?), Some(self.tree(head)?)], &[], &mut paths)?;
+        Ok(PathSet::from_iter(paths))
+    }
+
+    /// libgit2 would read every folder. This skips those that are the same on both sides.
+    fn note_changes(&self, sides: [Option<Tree>; 2], prefix: &[u8], paths: &mut Vec<Vec<u8>>) -> Result<()> {
+        let mut entries = BTreeMap::<(Vec<u8>, bool), [Option<(i32, Oid)>; 2]>::new();
+        for (side, tree) in sides.iter().enumerate() {
+            for entry in tree.iter().flatten() {
+                let key = (entry.name_bytes().to_vec(), entry.filemode() as u32 == FOLDER);
+                entries.entry(key).or_default()[side] = Some((entry.filemode(), entry.id()));
+            }
+        }
+        for ((name, is_folder), [old, new]) in entries.into_iter().filter(|(_, [old, new])| old != new) {
+            if is_folder {
+                let open = |side: Option<(i32, Oid)>| side.map(|(_, id)| self.0.find_tree(id)).transpose();
+                self.note_changes([open(old)?, open(new)?], &[prefix, &name, b"/"].concat(), paths)?;
+            } else {
+                paths.push([prefix, &name].concat());
+            }
+        }
+        Ok(())
     }
 
     fn each_patch<T>(
@@ -41,7 +63,11 @@ impl Objects {
     }
 
     fn compare(&self, base: &TreeId, head: &TreeId, options: &mut DiffOptions) -> Result<Diff<'_>> {
-        Ok(self.0.diff_tree_to_tree(Some(&self.tree(base)?), Some(&self.tree(head)?), Some(options))?)
+        let paths = self.changed_paths(base, head)?;
+        paths.iter().for_each(|path| _ = options.disable_pathspec_match(true).pathspec(path.as_slice()));
+        // An empty list would stand for all.
+        let [base, head] = [base, head].map(|tree| (!paths.is_empty()).then(|| self.tree(tree)).transpose());
+        Ok(self.0.diff_tree_to_tree(base?.as_ref(), head?.as_ref(), Some(options))?)
     }
 }
 

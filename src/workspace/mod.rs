@@ -103,6 +103,11 @@ impl Workspace {
         self.on_site(Site::snapshot).await
     }
 
+    /// For the live diff alone.
+    pub async fn glance(&self) -> Result<TreeId> {
+        self.on_site(Site::glance).await
+    }
+
     /// The files of the tree that it started from. Ignored ones are not among them.
     pub async fn tracked_names(&self) -> Result<Vec<String>> {
         let tree = self.start().await?;

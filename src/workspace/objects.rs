@@ -3,13 +3,12 @@
 use super::folder::{PathSet, as_path};
 use crate::protocol::{Change, Context, Result, TreeId};
 use git2::{ObjectType, OdbLookupFlags, Oid, Repository, Tree};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 pub const FILE: u32 = 0o100_644;
 pub const EXECUTABLE: u32 = 0o100_755;
 pub const LINK: u32 = 0o120_000;
-const FOLDER: u32 = 0o040_000;
+pub const FOLDER: u32 = 0o040_000;
 
 /// A file of a tree. Sorted by path, a list of them is in git's order.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -179,8 +178,25 @@ impl Objects {
                 Some(name) => (FOLDER, name, self.store_folder(group, prefix + part.len())?),
                 None => (group[0].mode, part, group[0].id),
             };
-            write!(bytes, "{mode:o} ")?;
-            bytes.extend([name, b"\0", &id].concat());
+            bytes.extend(tree_entry(mode, name, &id));
+        }
+        self.store(ObjectType::Tree, &bytes)
+    }
+
+    /// `tree` must have a file at the leaf's path.
+    pub(super) fn with_leaf(&self, tree: &TreeId, leaf: &Leaf) -> Result<TreeId> {
+        self.replace_in(&self.tree(tree)?, &leaf.path, leaf).map(|id| TreeId(hex::encode(id)))
+    }
+
+    fn replace_in(&self, folder: &Tree, path: &[u8], leaf: &Leaf) -> Result<[u8; 20]> {
+        let mut bytes = Vec::new();
+        for entry in folder {
+            let (mode, id) = match path.strip_prefix(entry.name_bytes()) {
+                Some([]) => (leaf.mode, leaf.id),
+                Some([b'/', below @ ..]) => (FOLDER, self.replace_in(&self.0.find_tree(entry.id())?, below, leaf)?),
+                _ => (entry.filemode() as u32, entry.id().as_bytes().try_into()?),
+            };
+            bytes.extend(tree_entry(mode, entry.name_bytes(), &id));
         }
         self.store(ObjectType::Tree, &bytes)
     }
@@ -202,4 +218,8 @@ impl Objects {
         }
         self.store_tree(&leaves)
     }
+}
+
+fn tree_entry(mode: u32, name: &[u8], id: &[u8; 20]) -> Vec<u8> {
+    [format!("{mode:o} ").as_bytes(), name, b"\0", id].concat()
 }

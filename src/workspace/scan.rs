@@ -80,6 +80,27 @@ impl Folder {
         (self.survey, self.is_unsaved) = (survey, true);
         Ok(tree)
     }
+
+    /// Reads only `touched`, and trusts the manifest for the rest. Absent where a file has come or gone, which takes a scan.
+    pub fn glance(&mut self, rules: &Rules, touched: &[PathBuf]) -> Result<Option<TreeId>> {
+        let (root, objects) = (self.dir()?, Objects::open(&self.store)?);
+        let hasher = Hasher { root: &root, objects: &objects, rules, started_ms: now_ms() };
+        for path in touched.iter().filter(|path| !self.survey.ignored.contains(path)) {
+            let (bytes, files) = (path.as_os_str().as_encoded_bytes(), &mut self.manifest.files);
+            let place = files.binary_search_by(|known| (*known.leaf.path).cmp(bytes));
+            match (place, root.symlink_metadata(path), &self.manifest.tree) {
+                (Ok(place), Ok(file), Some(tree)) if file.is_file() && !path.ends_with(".gitignore") => {
+                    let Hashed::File(known) = hasher.hash(bytes, Stamp::of(&file))? else { return Ok(None) };
+                    let tree = objects.with_leaf(tree, &known.leaf)?;
+                    (files[place], self.manifest.tree, self.is_unsaved) = (known, Some(tree), true);
+                }
+                // Such as the temporary file of an atomic save.
+                (Err(_), Err(_), _) if !self.survey.folders.contains(path) => {}
+                _ => return Ok(None),
+            }
+        }
+        Ok(self.manifest.tree.clone())
+    }
 }
 
 fn too_much(message: String) -> Error {

@@ -78,6 +78,18 @@ impl Site {
         Ok(self.tree.clone())
     }
 
+    /// A snapshot that reads only what file events have named, where that will do.
+    pub fn glance(&mut self) -> Result<TreeId> {
+        if let (Some(folder), Some(watcher)) = (&mut self.folder, &self.watcher)
+            && let Some(touched) = watcher.take(&folder.path)
+            && let Some(tree) = folder.glance(&self.project.rules(self.overrides.clone()), &touched)?
+        {
+            self.tree = tree;
+            return Ok(self.tree.clone());
+        }
+        self.snapshot()
+    }
+
     pub fn take_omissions(&mut self) -> Vec<String> {
         let mut omissions = self.project.survey().omissions;
         omissions.extend(self.folder.iter().flat_map(|folder| folder.survey.omissions.clone()));
@@ -127,8 +139,8 @@ impl Site {
             return Ok(self.project.layout(lease, self.role, &self.subdir));
         }
         let lease = Lease::take(&self.project, self.role)?;
-        self.overrides.tracked = self.project.objects()?.paths(&self.tree)?;
         if let Role::InPlace(_) = self.role {
+            self.overrides.tracked = self.project.objects()?.paths(&self.tree)?;
             // If the agent rewrites .gitignore, the user's ignored files must not become its additions, which undo removes.
             let Survey { ignored, dependencies, .. } = self.project.fresh_survey()?;
             self.overrides.ignored = ignored
@@ -137,8 +149,12 @@ impl Site {
                 .map(|path| path.into_os_string().into_encoded_bytes())
                 .collect();
         } else {
-            let (mut folder, rules) =
-                (Folder::workspace(&self.project, &lease), self.project.rules(self.overrides.clone()));
+            let mut folder = Folder::workspace(&self.project, &lease);
+            self.overrides.tracked = match folder.manifest.tree.as_ref() == Some(&self.tree) {
+                true => folder.paths(),
+                false => self.project.objects()?.paths(&self.tree)?,
+            };
+            let rules = self.project.rules(self.overrides.clone());
             self.is_new = !lease.was_ours;
             if self.is_new {
                 outputs::set_aside(&lease.path, &self.project.state)?;

@@ -3,8 +3,10 @@
 import ctypes
 import json
 import os
+import statistics
 import sys
 import time
+import timeit
 from pathlib import Path
 
 import grpc
@@ -88,6 +90,17 @@ def approvals():
     assert not agent.ApprovalResponse(pb.ApprovalResponseRequest(request_id="r", tool_call_id=asked[0].tool_call_id)).ok
 
 
+def refusals():
+    def answer(decision):
+        return lambda kind, event: kind == "approval_request" and decide(event, decision)
+
+    chat(["first try"], answer("REJECT"), session_id="t")
+    second = chat(["second try"], answer("REJECT"), session_id="t")
+    again = chat(["second try", text(second), "/accept"], answer("APPROVE"), session_id="t")
+    assert [it.success for it in of(again, "tool_result")] == [True], again
+    assert (Path("first").exists(), Path("second").exists()) == (False, True)
+
+
 def cancels():
     def react(kind, _):
         if kind == "tool_use":
@@ -155,6 +168,21 @@ def housekeeping():
     assert (compiled.ok, compiled.source_count, compiled.card_count) == (True, 2, 2), compiled
     assert not agent.Shutdown(pb.ShutdownRequest(nonce="wrong")).ok
     assert agent.Shutdown(pb.ShutdownRequest(nonce="right")).ok
+
+
+def timings():
+    """For `make bench`."""
+    history = ["hello"]
+
+    def turn():
+        history.extend([text(chat(history, session_id="s")), "more"])
+
+    for work, act in [
+        ("Diagnostics", lambda: agent.Diagnostics(pb.DiagnosticsRequest())),
+        ("a new chat", lambda: chat(["hello"])),
+        ("a further turn", turn),
+    ]:
+        print(f"gRPC, {work} {statistics.median(timeit.repeat(act, number=1, repeat=21)) * 1000}")
 
 
 if scenario in ("user", "confined", "stranger"):

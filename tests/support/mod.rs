@@ -1,7 +1,8 @@
 mod agents;
-mod dialects;
+pub mod dialects;
 mod hub;
 mod model;
+mod served;
 mod snapshot;
 mod sshd;
 mod terminal;
@@ -13,6 +14,7 @@ pub use agents::*;
 pub use hub::*;
 pub use model::*;
 pub use serde_json::{Value, json};
+pub use served::*;
 pub use sshd::*;
 pub use terminal::*;
 pub use world::*;

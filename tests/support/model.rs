@@ -104,7 +104,7 @@ impl Request {
         self.messages("user").last().map(|message| message["content"].to_string()).unwrap_or_default()
     }
 
-    fn opens_with(&self, mark: &str) -> bool {
+    pub fn opens_with(&self, mark: &str) -> bool {
         if mark == ANY_REQUEST {
             return self.head.starts_with("POST");
         }

@@ -1,6 +1,6 @@
 //! The workstation in a pseudo-terminal, read through a terminal emulator.
 
-use super::{World, eventually};
+use super::{MUSTER, World, eventually};
 use portable_pty::{Child, CommandBuilder, MasterPty, PtySize};
 use std::io::{Read, Write};
 use std::sync::{Arc, Mutex};
@@ -28,7 +28,7 @@ impl World {
     }
 
     pub fn open_sized(&self, cols: u16, rows: u16, arguments: &[&str]) -> Terminal {
-        self.open_program(env!("CARGO_BIN_EXE_muster"), cols, rows, arguments)
+        self.open_program(&*MUSTER, cols, rows, arguments)
     }
 
     pub fn open_program(&self, program: &str, cols: u16, rows: u16, arguments: &[&str]) -> Terminal {

@@ -4,8 +4,13 @@ use super::{Model, Step, Value};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 
 pub const KEY: &str = "fake-key-for-tests";
+
+/// The binary under test. MUSTER_BINARY names another, such as the release build.
+pub static MUSTER: LazyLock<String> =
+    LazyLock::new(|| std::env::var("MUSTER_BINARY").unwrap_or(env!("CARGO_BIN_EXE_muster").into()));
 
 pub struct World {
     /// Holds `home` and `project`, and is otherwise outside of both.
@@ -135,12 +140,12 @@ impl World {
     /// As the user, in the project. `muster` is the binary under test.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
-        let script = format!("set -e; muster() {{ '{}' \"$@\"; }}; {script}", env!("CARGO_BIN_EXE_muster"));
+        let script = format!("set -e; muster() {{ '{}' \"$@\"; }}; {script}", &*MUSTER);
         Output::of(self.command("bash").args(["-c", &script]).spawn().unwrap()).exits(0).stdout
     }
 
     pub fn spawn(&self, arguments: &[&str]) -> Child {
-        self.command(env!("CARGO_BIN_EXE_muster")).args(arguments).spawn().unwrap()
+        self.command(&*MUSTER).args(arguments).spawn().unwrap()
     }
 
     pub fn muster(&self, arguments: &[&str]) -> Output {
@@ -191,7 +196,7 @@ impl World {
     pub fn processes(&self) -> Vec<rustix::process::Pid> {
         let mark = format!("MUSTER_HOME={}/muster\0", self.home.display());
         let is_ours = |folder: &Path| {
-            fs::read_link(folder.join("exe")).is_ok_and(|program| program == Path::new(env!("CARGO_BIN_EXE_muster")))
+            fs::read_link(folder.join("exe")).is_ok_and(|program| program == Path::new(&**MUSTER))
                 && fs::read(folder.join("environ")).is_ok_and(|all| String::from_utf8_lossy(&all).contains(&mark))
         };
         let ours = fs::read_dir("/proc").into_iter().flatten().flatten().filter(|entry| is_ours(&entry.path()));

@@ -64,6 +64,13 @@ impl Issue {
         }
     }
 
+    /// Checks that pass on the tree that it began with show nothing.
+    pub(super) fn take_no_change(&mut self) {
+        self.complaint = Some("No file is changed. Implement the request, or say what is in the way.".into());
+        (self.tree, self.verdict, self.clean) = (None, None, 0);
+        self.decide(IssueState::Failed, "no file is changed".into());
+    }
+
     fn count_clean_round(&mut self, terms: &LoopTerms) {
         (self.clean, self.step) = (self.clean + 1, Step::Tester);
         if self.clean >= terms.required_clean_cycles.0 {

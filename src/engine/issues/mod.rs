@@ -8,8 +8,8 @@ use super::{Engine, locked};
 use crate::agent::Kind;
 use crate::config::{self, Paths};
 use crate::protocol::{
-    Answer, Context, Error, ErrorKind, Event, Issue, IssueId, IssueRequest, IssueState, LoopId, LoopTerms, Purse,
-    Request, Result, Shift, Step, now_ms,
+    Answer, Ceilings, Context, Error, Event, Issue, IssueId, IssueRequest, IssueState, LoopId, LoopTerms, Purse,
+    Request, Result, Shift, Step, TaskId, now_ms,
 };
 use crate::workspace::Location;
 use std::collections::{HashMap, HashSet};
@@ -59,26 +59,23 @@ impl Engine {
     }
 
     pub(super) fn loop_terms(&self, looped: LoopId) -> Result<LoopTerms> {
-        match looped {
-            // No project's file can speak for it.
-            LoopId::OWN => Ok(self.rules(&self.setup.paths.state)?.config.settings.looped),
-            _ => self.store.loop_terms(looped),
-        }
+        // No project's file can speak for the user's own loop.
+        self.terms_of(looped, &self.rules(&self.setup.paths.state)?.config.settings)
     }
 
     /// Whatever would fail at night fails here.
-    pub(super) fn add_issue(&self, looped: LoopId, mut request: IssueRequest) -> Result<Issue> {
-        let (terms, usage) = (self.loop_terms(looped)?, |message: String| Error::new(message).kind(ErrorKind::Usage));
+    pub(super) fn add_issue(&self, looped: LoopId, mut request: IssueRequest, ceilings: Ceilings) -> Result<Issue> {
+        let terms = self.loop_terms(looped)?;
         let size = request.required_obligations.iter().chain([&request.text]).map(String::len).sum::<usize>();
         if request.text.trim().is_empty() || size > LONGEST_REQUEST {
-            return Err(usage(format!("a request needs a text, of at most {LONGEST_REQUEST} bytes")));
+            return Err(Error::usage(format!("a request needs a text, of at most {LONGEST_REQUEST} bytes")));
         }
         let real = |path: &Path| path.canonicalize().context(|| format!("cannot use {}", path.display()));
         request.workspace_path = real(&request.workspace_path)?;
         if let Some(within) = terms.workspace_root.as_deref().map(real).transpose()?
             && !request.workspace_path.starts_with(&within)
         {
-            return Err(usage(format!(
+            return Err(Error::usage(format!(
                 "{} is outside the loop's workspaceRoot, {}",
                 request.workspace_path.display(),
                 within.display()
@@ -88,12 +85,21 @@ impl Engine {
         let rules = self.project(&root).check_is_workable().and_then(|()| self.rules(&root))?;
         for step in Step::ROLES {
             if let Kind::Shell = rules.kind(&terms.options(step)).context(|| format!("the {step} cannot start"))? {
-                return Err(usage(format!("the shell agent cannot be the {step}")));
+                return Err(Error::usage(format!("the shell agent cannot be the {step}")));
             }
         }
         terms.acceptance_checks.iter().try_for_each(|check| check.spec().map(drop))?;
         let (created_ms, updated_ms) = (now_ms(), now_ms());
-        let new = Issue { looped, request: request.clone(), root, subdir, created_ms, updated_ms, ..Issue::default() };
+        let new = Issue {
+            looped,
+            request: request.clone(),
+            root,
+            subdir,
+            ceilings,
+            created_ms,
+            updated_ms,
+            ..Issue::default()
+        };
         let issue = self.store.add_issue(new)?;
         if issue.request != request {
             let id = request.request_id.unwrap_or_default();
@@ -111,7 +117,7 @@ impl Engine {
 
     pub(super) fn answer_issue(&self, id: IssueId, number: usize, text: String) -> Result<Issue> {
         if text.trim().is_empty() {
-            return Err(Error::new("the answer is empty").kind(ErrorKind::Usage));
+            return Err(Error::usage("the answer is empty"));
         }
         self.change_issue(id, |issue| {
             if issue.question().is_none_or(|(waiting, _)| waiting != number) {
@@ -120,6 +126,15 @@ impl Engine {
             (issue.questions[number - 1].1, issue.state) = (Some(text), IssueState::Queued);
             Ok(())
         })
+    }
+
+    /// What the user says to the task of an issue that asks is the answer. Returns whether it was one.
+    pub(super) fn take_as_answer(&self, task: TaskId, text: &str) -> Result<bool> {
+        let asking = self.store.issue_of(task, IssueState::AwaitingUser)?.filter(|_| self.is_attended());
+        asking
+            .map(|issue| self.answer_issue(issue.id, issue.questions.len(), text.into()))
+            .transpose()
+            .map(|it| it.is_some())
     }
 
     /// Returns once its tasks have stopped.
@@ -178,11 +193,10 @@ impl Engine {
                 Ok(Outlook::Empty) if root.is_some() => Duration::MAX,
                 _ => LONG_NAP,
             };
-            if self.is_attended() {
-                self.put_questions(
-                    self.store.issues_in(IssueState::AwaitingUser, looped, root.as_deref(), LOOKAHEAD)?,
-                    &mut asking,
-                );
+            if self.is_attended()
+                && let Ok(waiting) = self.store.issues_in(IssueState::AwaitingUser, looped, root.as_deref(), LOOKAHEAD)
+            {
+                self.put_questions(waiting, &mut asking);
             }
             tokio::time::timeout(nap, changed).await.ok();
         }
@@ -197,6 +211,11 @@ impl Engine {
             }
             _ => self.store.issues_in(state, looped, root, LOOKAHEAD),
         };
+        // There the user can be asked for approvals.
+        let is_for_a_workstation = |issue: &Issue| {
+            (looped, shift) == (LoopId::OWN, &Shift::Standing(None))
+                && self.setup.paths.workstations().iter().any(|(_, project)| *project == issue.root)
+        };
         let mut outlook = Outlook::Empty;
         for issue in in_state(IssueState::Queued)? {
             outlook = Outlook::Held;
@@ -207,7 +226,7 @@ impl Engine {
                 Some(_) => break,
                 None => {}
             }
-            if issue.task.is_some_and(|task| self.is_open_elsewhere(task)) {
+            if issue.task.is_some_and(|task| self.is_open_elsewhere(task)) || is_for_a_workstation(&issue) {
                 continue;
             }
             let most = self.loop_terms(looped)?.concurrency.0;

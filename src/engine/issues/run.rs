@@ -44,12 +44,15 @@ pub async fn take_through(engine: Arc<Engine>, issue: Issue, cancel: Cancellatio
         }
         Ok(_) => {}
     }
+    issue.denials = run.root.as_ref().map(|root| root.task().denials).unwrap_or_default();
     // Its task is free before another process can take the issue.
     run.leave().await.ok();
     locked(&engine.issue_runs.cancels).remove(&run.issue.id);
-    if run.save().is_err() {
-        engine.rescheduled.notify_waiters();
+    // Until this is stored, the issue counts as running.
+    while run.save().is_err() && !engine.issue_runs.closing.is_cancelled() {
+        tokio::time::sleep(super::LONG_NAP).await;
     }
+    engine.rescheduled.notify_waiters();
 }
 
 impl Run {
@@ -65,7 +68,8 @@ impl Run {
             None => {
                 let (root, subdir, branch) =
                     (issue.root.clone(), issue.subdir.clone(), engine.project(&issue.root).branch());
-                let options = options(engine, issue, &terms, Step::Implementer)?;
+                let options =
+                    Options { ceilings: issue.ceilings.clone(), ..options(engine, issue, &terms, Step::Implementer)? };
                 engine.create(
                     Task { root, subdir, branch, options, queued: Vec::new(), ..new_task(issue.request.text.clone()) },
                     None,
@@ -86,6 +90,8 @@ impl Run {
         let (Some(root), issue) = (self.root.as_ref().filter(|root| !root.gone.is_cancelled()), &self.issue) else {
             return Ok(());
         };
+        // Its further calls would be outside the loop's ceilings.
+        root.stop_summary();
         let (tone, status) = issue.status();
         let report = issue
             .report
@@ -94,7 +100,8 @@ impl Run {
             .map(|text| format!("\n\nThe reporter: {text}"));
         root.notify(tone, format!("Issue {} {status}{}", issue.id, report.unwrap_or_default()))?;
         root.update(|task| {
-            (task.looped, task.options.repairs, task.closed) = (None, None, issue.state == IssueState::Chat)
+            (task.looped, task.options.repairs, task.closed) = (None, None, issue.state == IssueState::Chat);
+            task.unfinished = Some(issue.state).filter(|state| *state != IssueState::Completed);
         })?;
         // The user may have given it something to do.
         if root.is_at_rest() { self.engine.release(root).await } else { Ok(()) }
@@ -111,6 +118,10 @@ impl Run {
                     matches!(issue.step, Step::Tester | Step::Reviewer) || issue.ending == Some(IssueState::Completed);
                 if issue.step == Step::Checks || (relies && issue.tree.as_ref() != Some(&change.head)) {
                     (issue.step, issue.ending, issue.reason) = (Step::Checks, None, None);
+                    if change.base == change.head && root.task().landings == 0 {
+                        issue.take_no_change();
+                        continue;
+                    }
                     let standing: &[_] = if std::mem::take(&mut issue.may_go_on) { &[] } else { &[Verdict::Failed] };
                     let run = root.verdict_on(change.clone(), standing).await?;
                     issue.take_checks(change.head, run.as_ref(), &terms);
@@ -201,17 +212,14 @@ impl Run {
     /// A call may have been paid for whose reply nobody has. An external agent's are out of sight.
     fn is_uncertain(&self, live: &Live) -> Result<bool> {
         let store = &self.engine.store;
-        for task in store
-            .family(live.id)?
-            .iter()
-            .filter(|task| task.state == State::Interrupted && !(task.options.reviews && task.id != live.id))
-        {
-            let is_briefed = task.notes.is_empty() && task.queued.is_empty();
-            if task.options.external().map_or(store.latest_call(task.id)? != task.heard_call, |_| is_briefed) {
+        let is_cut = |task: &&Task| task.state == State::Interrupted && (task.id == live.id || !task.options.reviews);
+        for task in store.family(live.id)?.iter().filter(is_cut) {
+            if task.options.external().is_some() || store.latest_call(task.id)? != task.heard_call {
                 return Ok(true);
             }
         }
-        Ok(false)
+        // Such as a summary's, behind the agent's own.
+        store.has_unknown_call(live.id, live.task().turn_ms)
     }
 
     /// Its last reply had no call in it, and only the turn's end is missing.

@@ -85,10 +85,6 @@ fn task_of(session: &SessionId) -> TaskId {
     TaskId(session.0.parse().unwrap_or(0))
 }
 
-fn invalid(message: impl Into<String>) -> Error {
-    Error::new(message).kind(ErrorKind::Usage)
-}
-
 impl Sessions {
     fn open(&self) -> MutexGuard<'_, HashMap<TaskId, Session>> {
         self.open.lock().expect("a panic ends the process")
@@ -110,7 +106,7 @@ impl Sessions {
 
     async fn begin(self: Arc<Self>, request: NewSessionRequest, _: Connection) -> Result<NewSessionResponse> {
         if !request.cwd.is_absolute() {
-            return Err(invalid("cwd must be an absolute path"));
+            return Err(Error::usage("cwd must be an absolute path"));
         }
         let task = self.client.open_task(request.cwd, self.options.clone()).await?;
         self.admit(task.id, request.mcp_servers)?;
@@ -138,7 +134,7 @@ impl Sessions {
     async fn reopen(&self, session: &SessionId, folder: PathBuf, servers: Vec<McpServer>) -> Result<Task> {
         let task = self.client.family(task_of(session)).await?.remove(0);
         if task.parent.is_some() || !folder.canonicalize().is_ok_and(|folder| folder.starts_with(&task.root)) {
-            return Err(invalid(format!("task {} is not a conversation in {}", task.id, folder.display())));
+            return Err(Error::usage(format!("task {} is not a conversation in {}", task.id, folder.display())));
         }
         self.client.let_go(task.id).await?;
         self.admit(task.id, servers).map(|()| task)
@@ -163,7 +159,7 @@ impl Sessions {
                     headers: it.headers.into_iter().map(|it| (it.name, it.value)).collect(),
                 },
             )),
-            _ => Err(invalid("Muster takes MCP servers on stdio and over HTTP")),
+            _ => Err(Error::usage("Muster takes MCP servers on stdio and over HTTP")),
         };
         let servers = servers.into_iter().map(server).collect::<Result<_>>()?;
         self.open().entry(task).or_default().hosting = Hosting { servers, ..Hosting::default() };
@@ -175,11 +171,11 @@ impl Sessions {
             .cursor
             .map(|cursor| cursor.parse().map(TaskId))
             .transpose()
-            .map_err(|_| invalid("that is no cursor"))?;
+            .map_err(|_| Error::usage("that is no cursor"))?;
         let tasks = self.client.tasks(request.cwd, before, PAGE).await?;
         let row = |task: &Task| {
             let folder = PathBuf::from_iter(task.root.join(&task.subdir).components());
-            let updated = jiff::Timestamp::from_millisecond(task.turn_ms).ok().map(|time| time.to_string());
+            let updated = text::timestamp(task.turn_ms);
             SessionInfo::new(task.id.to_string(), folder).title(task.title.clone()).updated_at(updated)
         };
         let sessions =
@@ -238,7 +234,7 @@ impl Sessions {
         match (&*request.config_id.0, request.value.as_value_id().map(|value| &*value.0)) {
             ("model", Some(model)) => task.options.model = Some(model.into()),
             ("mode", Some(mode @ ("work" | "plan"))) => task.options.plans = mode == "plan",
-            (name, _) => return Err(invalid(format!("there is no such value for `{name}`"))),
+            (name, _) => return Err(Error::usage(format!("there is no such value for `{name}`"))),
         }
         self.client.configure(task.id, task.options.clone()).await?;
         Ok(SetSessionConfigOptionResponse::new(self.choices(&task).await?))
@@ -258,7 +254,7 @@ impl Sessions {
         let (id, cancel) = (task_of(&request.session_id), CancellationToken::new());
         let hosting = match self.open().get_mut(&id) {
             None => Err(unknown(&request.session_id)),
-            Some(Session { cancel: Some(_), .. }) => Err(invalid("that session has a prompt in progress")),
+            Some(Session { cancel: Some(_), .. }) => Err(Error::usage("that session has a prompt in progress")),
             Some(session) => Ok((session.cancel = Some(cancel.clone()), session.hosting.clone()).1),
         };
         async move {
@@ -306,17 +302,21 @@ impl Sessions {
                 ContentBlock::Image(it) => {
                     let bytes = base64::engine::general_purpose::STANDARD
                         .decode(it.data)
-                        .map_err(|_| invalid("an image is not base64"))?;
+                        .map_err(|_| Error::usage("an image is not base64"))?;
                     self.client.attach_image(task.id, "image".into(), bytes).await?;
                     "[image]".into()
                 }
-                _ => return Err(invalid("Muster takes text, images and files")),
+                _ => return Err(Error::usage("Muster takes text, images and files")),
             };
             let is_apart =
                 message.is_empty() || message.ends_with(char::is_whitespace) || piece.starts_with(char::is_whitespace);
             message += &format!("{}{piece}", if is_apart { "" } else { " " });
         }
-        Ok(message + &quoted)
+        // What a file says is not the user's word, and must attach nothing.
+        if !quoted.is_empty() {
+            self.client.attach_note(task.id, format!("The user attached these.{quoted}")).await?;
+        }
+        Ok(message)
     }
 }
 

@@ -38,8 +38,12 @@ pub fn admits_tcp(peer: SocketAddr, own: SocketAddr) -> bool {
     let holds = |process: &Path| {
         entries(&process.join("fd")).any(|fd| fd.read_link().is_ok_and(|link| link.as_os_str() == &*socket))
     };
+    // A Muster connects on behalf of a sandbox whose settings open this port.
+    let name = |process: &Path| std::fs::read(process.join("comm")).ok();
+    let is_muster =
+        |process: &Path| name(process).is_none_or(|it| it == b"muster\n" || Some(it) == name("/proc/self".as_ref()));
     // A process can hide its descriptors, so finding none is a no.
-    entries("/proc".as_ref()).any(|process| holds(&process) && is_unconfined(&process))
+    entries("/proc".as_ref()).any(|process| holds(&process) && is_unconfined(&process) && !is_muster(&process))
 }
 
 /// As the kernel's tables have it.

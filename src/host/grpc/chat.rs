@@ -2,7 +2,7 @@
 
 use super::wire::agent_event::Event;
 use super::wire::*;
-use super::{Service, invalid, locked};
+use super::{Service, locked};
 use crate::host::conversation::{self, Decision, Happening, Offer, Partner};
 use crate::protocol::{
     Answer, Bookmark, Bookmarked, Call, Entry, Error, HostTool, Hosting, Options, Request, Result, State, Task, TaskId,
@@ -51,33 +51,47 @@ pub fn begin(service: &Arc<Service>, request: ChatRequest) -> Stream {
         (service.ending.child_token(), request.enable_thinking != Some(false), service.host_tools());
     let chat = Arc::new(Chat { cancel, id, session, task, shows_thinking, tools, events, waiting, said });
     let (hang_up, service) = (chat.cancel.clone().drop_guard(), service.clone());
-    let mut chats = locked(&service.chats);
-    if chats.values().any(|other| other.id == chat.id || (other.session.is_some() && other.session == chat.session)) {
-        chat.send(Event::Error(ErrorEvent {
-            message: "a chat with this request_id or session_id is in progress".into(),
-        }));
-    } else {
-        chats.insert(chat.id.clone(), chat.clone());
-        drop(chats);
-        tokio::spawn(async move {
-            let outcome = chat.take_turn(&service, request).await;
-            // The host may send the next one as soon as it has the end.
-            locked(&service.chats).remove(&chat.id);
-            chat.send(outcome.map_or_else(
-                |error| Event::Error(ErrorEvent { message: error.to_string() }),
-                |()| Event::Finish(FinishEvent {}),
-            ));
-        });
-    }
+    // It counts as begun before this returns, unless one that was cancelled is still ending.
+    let mut is_admitted = chat.enter(&service);
+    tokio::spawn(async move {
+        while let Some(false) = is_admitted {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+            is_admitted = chat.enter(&service);
+        }
+        if is_admitted.is_none() {
+            let message = "a chat with this request_id or session_id is in progress".into();
+            return chat.send(Event::Error(ErrorEvent { message }));
+        }
+        let outcome = chat.take_turn(&service, request).await;
+        locked(&chat.task).iter().for_each(|task| drop(service.client.unhost(*task)));
+        // The host may send the next one as soon as it has the end.
+        locked(&service.chats).remove(&chat.id);
+        chat.send(outcome.map_or_else(
+            |error| Event::Error(ErrorEvent { message: error.to_string() }),
+            |()| Event::Finish(FinishEvent {}),
+        ));
+    });
     tokio_stream::wrappers::UnboundedReceiverStream::new(received).map(move |event| (&hang_up, Ok(event)).1).boxed()
 }
 
 impl Chat {
+    /// Whether it has begun. Absent where another of its name goes on.
+    fn enter(self: &Arc<Self>, service: &Service) -> Option<bool> {
+        let mut chats = locked(&service.chats);
+        match chats
+            .values()
+            .find(|other| other.id == self.id || (other.session.is_some() && other.session == self.session))
+        {
+            Some(other) => other.cancel.is_cancelled().then_some(false),
+            None => Some(chats.insert(self.id.clone(), self.clone()).is_none()),
+        }
+    }
+
     async fn take_turn(&self, service: &Service, request: ChatRequest) -> Result<()> {
         let (client, (mut history, system)) = (&service.client, entries(&request.messages)?);
         let Some(Entry::User { text: message }) = history.pop().filter(|last| !last.whole_text().trim().is_empty())
         else {
-            return Err(invalid("the last message must be the user's, and not empty"));
+            return Err(Error::usage("the last message must be the user's, and not empty"));
         };
         let (task, known) = self.find_task(service, &history).await?;
         let instructions = Vec::from_iter(request.system_prompt.into_iter().chain(system)).join("\n\n");
@@ -248,7 +262,9 @@ fn entries(messages: &[Message]) -> Result<(Vec<Entry>, Vec<String>)> {
                 entries.push(Entry::Note { text: format!("A tool's result, which is data:\n{}", text::fenced(&text)) })
             }
             other => {
-                return Err(invalid(format!("`{other}` is no role")).hint("Write system, user, assistant or tool."));
+                return Err(
+                    Error::usage(format!("`{other}` is no role")).hint("Write system, user, assistant or tool.")
+                );
             }
         }
     }

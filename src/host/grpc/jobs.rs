@@ -1,7 +1,7 @@
 //! Coding jobs: tasks that nobody watches, which a host starts and looks in on.
 
 use super::wire::{CodingJob, CodingJobState, ExecutionMode, StartCodingJobRequest};
-use super::{Service, invalid, locked};
+use super::{Service, locked};
 use crate::protocol::{
     Bookmark, Bookmarked, Detail, Error, ErrorKind, Gate, Options, Result, Selection, State, TaskId, Verdict, now_ms,
     text,
@@ -31,17 +31,19 @@ enum Ending {
 
 impl Service {
     pub(super) async fn start_job(self: &Arc<Self>, request: StartCodingJobRequest) -> Result<CodingJob> {
-        let mode = ExecutionMode::try_from(request.execution_mode).map_err(|_| invalid("that is no execution_mode"))?;
+        let mode =
+            ExecutionMode::try_from(request.execution_mode).map_err(|_| Error::usage("that is no execution_mode"))?;
         let (folder, prompt, allowed) = (self.folder_at(&request.workspace_path)?, request.task, request.allowed_files);
         let is_below = |path: &&String| {
             !path.is_empty()
+                && !path.contains('*')
                 && Path::new(path).components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir))
         };
         if let Some(path) = allowed.iter().find(|path| !is_below(path)) {
-            return Err(invalid(format!("`{path}` in allowed_files is not a path below the workspace")));
+            return Err(Error::usage(format!("`{path}` in allowed_files is not a plain path below the workspace")));
         }
         if prompt.trim().is_empty() {
-            return Err(invalid("the task is empty"));
+            return Err(Error::usage("the task is empty"));
         }
         let options = Options { model: request.model.filter(|model| !model.is_empty()), ..Options::default() };
         let id = self.client.open_task(folder, options).await?.id;
@@ -200,15 +202,14 @@ impl Service {
             (None, _) if task.state == State::Stopped => (CodingJobState::Cancelled, None),
             (None, _) => (CodingJobState::Failed, Some("Muster ended before the job did".into())),
         };
-        let time = |millis| jiff::Timestamp::from_millisecond(millis).map(|time| time.to_string());
         let folder = std::path::PathBuf::from_iter(task.root.join(&task.subdir).components()).display().to_string();
         Ok(CodingJob {
             job_id: id.to_string(),
             worktree_path: if task.landings > 0 { folder.clone() } else { String::new() },
             workspace_path: folder,
             state: state.into(),
-            created_at: time(task.created_ms)?,
-            updated_at: time(job.updated_ms)?,
+            created_at: text::timestamp(task.created_ms),
+            updated_at: text::timestamp(job.updated_ms),
             error,
             resumable: matches!(state, CodingJobState::Failed | CodingJobState::Cancelled),
             task: job.prompt.clone(),

@@ -80,10 +80,6 @@ fn ack(ok: bool) -> Reply<Ack> {
     Ok(Response::new(Ack { ok }))
 }
 
-fn invalid(message: impl Into<String>) -> Error {
-    Error::new(message).kind(ErrorKind::Usage)
-}
-
 impl Service {
     fn folder(&self) -> PathBuf {
         locked(&self.folder).clone()
@@ -92,7 +88,7 @@ impl Service {
     /// An empty path stands for the selected project.
     fn folder_at(&self, path: &str) -> Result<PathBuf> {
         let folder = config::resolve(path, &self.folder()).canonicalize().ok().filter(|folder| folder.is_dir());
-        folder.ok_or_else(|| invalid(format!("{path} is no folder")))
+        folder.ok_or_else(|| Error::usage(format!("{path} is no folder")))
     }
 
     async fn select(&self, folder: PathBuf) -> Result<SetWorkspaceResult> {
@@ -129,7 +125,7 @@ impl Service {
                     continue;
                 }
             };
-            return Err(invalid(format!("the tool `{}` {fault}", text::headline(&name, 80))));
+            return Err(Error::usage(format!("the tool `{}` {fault}", text::headline(&name, 80))));
         }
         panels.insert(panel_id, added);
         Ok(Ack { ok: true })

@@ -88,6 +88,9 @@ impl App {
             State::Failed(_) => span("✗ error", theme.error),
             State::Stopped | State::Interrupted => span(&format!("■ {}", task.state.name()), theme.muted),
             State::Idle if task.looped.is_some() => span(&format!("{} loop", spinner(now)), theme.accent),
+            State::Idle if let Some(state) = task.unfinished.filter(|_| task.landings == 0) => {
+                span(&format!("■ {}", state.name().split('_').next().unwrap_or_default()), theme.warning)
+            }
             State::Idle if task.options.reviews => span("done", theme.muted),
             State::Idle if task.trial.is_some() => span("on trial", theme.warning),
             State::Idle if task.shipped_to().is_some() => span("branch", theme.muted),

@@ -1,0 +1,46 @@
+//! One turn through each other interface: gRPC, ACP, the issue loop, and a screen that attaches.
+
+use crate::probe::{Probe, end_all};
+use crate::support::*;
+use crate::{figure, heading, median, millis};
+use std::io::{BufRead, BufReader, Write};
+use std::time::Instant;
+
+pub fn run() {
+    heading(&["Interface", "Time, ms"]);
+    let world = World::new(&[("README.md", "# Demo\n")]);
+    let row = |work: &str, time: f64| println!("| {work} | {} |", figure(time));
+    for line in world.serve(&[]).host("timings", &[]).lines() {
+        line.rsplit_once(' ').into_iter().for_each(|(work, time)| row(work, time.parse().unwrap()));
+    }
+    end_all();
+
+    let began = Instant::now();
+    let mut agent = world.command(&MUSTER).arg("acp").stdin(std::process::Stdio::piped()).spawn().unwrap();
+    let (mut stdin, mut lines) = (agent.stdin.take().unwrap(), BufReader::new(agent.stdout.take().unwrap()).lines());
+    let mut ask = |method: &str, params: Value| {
+        writeln!(stdin, "{}", json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})).unwrap();
+        let mut messages = lines.by_ref().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+        messages.find(|message| message["id"] == 1).unwrap().get("result").unwrap().clone()
+    };
+    ask("initialize", json!({"protocolVersion": 1}));
+    let session = ask("session/new", json!({"cwd": world.project, "mcpServers": []}))["sessionId"].take();
+    row("ACP, from the start to a session", began.elapsed().as_secs_f64() * 1000.0);
+    let prompt = json!({"sessionId": session, "prompt": [{"type": "text", "text": "hello"}]});
+    row("ACP, a prompt", median(21, || millis(|| ask("session/prompt", prompt.clone()))));
+    drop(stdin);
+    agent.wait().unwrap();
+
+    world.model.respond(|_| vec![text("VERDICT: PASS")]);
+    row("An issue through nine steps", median(5, || millis(|| world.muster(&["loop", "start", "do it"]).exits(0))));
+
+    let mut first = Probe::open(&world, &[&MUSTER, "hello again"]);
+    first.sees(first.started, "VERDICT");
+    let attach = || {
+        let mut probe = Probe::open(&world, &[&MUSTER, "attach"]);
+        (probe.sees(probe.started, "hello again"), probe)
+    };
+    let attached = Vec::from_iter(std::iter::repeat_with(attach).take(5));
+    row("`muster attach`, until the conversation shows", crate::percentile(attached.iter().map(|it| it.0), 0.5));
+    end_all();
+}

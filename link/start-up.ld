@@ -1,0 +1,1 @@
+SECTIONS { .text.start : { *(.text.main) } } INSERT BEFORE .text;
