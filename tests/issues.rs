@@ -118,7 +118,7 @@ fn the_control_channel_takes_questions_chats_and_cancels_and_drains_at_its_end()
     world.model.script("Plan\\n", [vec![text("Unclear.\nQUESTION: Which colour?")]]);
     world.model.script("hello", [vec![text("CHAT\nHello to you.")]]);
     world.model.script("stuck", [vec![gate.wait()]]);
-    let mut serve = world.command(&*MUSTER);
+    let mut serve = world.command(&MUSTER);
     let mut serve =
         serve.args(["loop", "serve", "--config", "../loop.json"]).stdin(std::process::Stdio::piped()).spawn().unwrap();
     let (mut stdin, mut lines) = (serve.stdin.take().unwrap(), BufReader::new(serve.stdout.take().unwrap()).lines());

@@ -292,7 +292,7 @@ fn work_outlives_a_cut_ssh_connection() {
         [vec![text("Halfway there."), gate.wait(), world.writes("pi", "far.txt", "far")], vec![text("Finished.")]],
     );
     let sshd = Sshd::start(&world);
-    let connect = |command: &str| sshd.connect(&world, &command.replace("MUSTER", &*MUSTER));
+    let connect = |command: &str| sshd.connect(&world, &command.replace("MUSTER", &MUSTER));
 
     let mut terminal = connect(&format!("cd '{}' && MUSTER --agent pi 'Write far.txt'", world.project.display()));
     terminal.sees("Halfway there.");

@@ -18,14 +18,15 @@ const COMMANDS: &[&str] = &[
     "run --agent shell --review 'echo one >> part0/unit0/file0.rs'",
     "task list",
     "task diff 3",
+    "task fork 3",
+    "!task fork 3",
+    "!task fork 3",
     "task accept 3",
     "task undo 3",
-    "task try 3",
-    "!task undo 3",
-    "task fork 3",
-    "task commit 3 -m one",
+    "task try 4",
     "task reject 4",
-    "task rewind 3 1",
+    "task rewind 6 1",
+    "task commit 5 -m one",
     "task show 1",
     "task fork 1",
     "knowledge add ../documents",
@@ -49,13 +50,13 @@ const COMMANDS: &[&str] = &[
 
 /// What is typed into the workstation, and what shows once it is done.
 const KEYS: &[(&str, &str)] = &[
-    ("\x10", "Commands"),
+    ("\x10", "▸ Commands"),
     ("@file1", "file1.rs"),
-    ("/conversations\r", "hello"),
-    ("/history\r", "hello"),
-    ("/model\r", "mock/mock  "),
-    ("/tools\r", "skill0"),
-    ("/theme\r", "ember"),
+    ("/conversations\r", "▸ Conversations"),
+    ("/history\r", "▸ Earlier messages"),
+    ("/model\r", "▸ Models"),
+    ("/tools\r", "▸ Tools"),
+    ("/theme\r", "▸ Themes"),
     ("/memory\r", "Memor"),
     ("/budget\r", "For today"),
     ("/export ../export.md\r", "export.md"),
@@ -108,7 +109,8 @@ fn measure(size: usize, only: &str) -> Vec<(&'static str, f64)> {
         let mut probe = Probe::open(&world, &[&MUSTER, "--resume", "1"]);
         probe.sees(probe.started, LAST_WORD);
         let (line, enter) = keys.strip_suffix('\r').map_or(("", *keys), |line| (line, "\r"));
-        (probe.press(line), sleep(Duration::from_millis(300)));
+        probe.press(line);
+        sleep(Duration::from_millis(300));
         let pressed = probe.press(enter);
         times.push((
             keys,

@@ -31,7 +31,10 @@ pub fn run() {
     drop(stdin);
     agent.wait().unwrap();
 
-    world.model.respond(|_| vec![text("VERDICT: PASS")]);
+    world.model.respond(|request| {
+        let is_due = request.opens_with("Implement the request") && request.results().is_empty();
+        vec![if is_due { write("made", "") } else { text("VERDICT: PASS") }]
+    });
     row("An issue through nine steps", median(5, || millis(|| world.muster(&["loop", "start", "do it"]).exits(0))));
 
     let mut first = Probe::open(&world, &[&MUSTER, "hello again"]);

@@ -130,6 +130,7 @@ impl Probe {
             (std::thread::sleep(Duration::from_millis(150)), self.replay(), typed(&self.emulator.screen().contents())).2
         {
             (0..count).for_each(|_| (self.press("\x7f"), std::thread::sleep(Duration::from_millis(10))).1);
+            assert!(self.started.elapsed().as_secs() < 120, "the line would not clear");
         }
     }
 

@@ -40,7 +40,10 @@ pub fn run(peers: &[String], only: &str) {
         (*name != "muster").then(|| world.real_agents());
         let program = if *name == "muster" { &MUSTER } else { *name };
         // The first run fills the home folder and the page cache.
-        (Probe::open(&world, &[program]).ready(), sleep(Duration::from_secs(2)), end_all());
+        let mut first = Probe::open(&world, &[program]);
+        first.ready();
+        sleep(Duration::from_secs(2));
+        end_all();
         "start".contains(only).then(|| starting(&world, program, &mut figures));
         "stream".contains(only).then(|| streaming(&world, program, &mut figures));
         "headless".contains(only).then(|| headless(&world, name, program, &mut figures));

@@ -53,6 +53,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 #[command(defer = true)]
+#[allow(clippy::large_enum_variant, reason = "there is one")]
 enum Command {
     /// Run one task without a screen
     Run(Reporting<run::Arguments>),

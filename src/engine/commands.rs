@@ -247,7 +247,8 @@ impl Engine {
             Command::OpenTask { folder, options } => Reply::OpenTask(self.open_task(&folder, options)?),
             Command::Host { task, hosting } => Reply::Host(self.own(task).await?.host(hosting)?),
             Command::Unhost { task } => {
-                Reply::Unhost(self.owned(task).iter().for_each(|live| *locked(&live.hosting) = None))
+                self.owned(task).iter().for_each(|live| *locked(&live.hosting) = None);
+                Reply::Unhost(())
             }
             Command::Retell { task, entries } => Reply::Retell(self.own(task).await?.retell(entries).await?),
             Command::AttachNote { task, text } => Reply::AttachNote(self.own(task).await?.tell_agent(text)?),

@@ -30,13 +30,12 @@ struct Row {
 }
 
 impl Row {
-    fn of(cells: &[Cell]) -> Self {
-        let area = Rect::new(0, 0, cells.len() as u16, 1);
-        Self { print: Fingerprint::of(cells), cells: Buffer { area, content: cells.to_vec() } }
+    fn of(print: Fingerprint, content: Vec<Cell>) -> Self {
+        Self { print, cells: Buffer { area: Rect::new(0, 0, content.len() as u16, 1), content } }
     }
 
     fn blank(width: usize) -> Self {
-        Self::of(&vec![Cell::EMPTY; width])
+        Self::of(Fingerprint(vec![b' '; width], Vec::new()), vec![Cell::EMPTY; width])
     }
 }
 
@@ -130,7 +129,7 @@ impl Screen {
         let mut replaced = Vec::new();
         for (y, (cells, print)) in self.next.content.chunks(width).zip(prints).enumerate() {
             if self.shown[y].print != print {
-                replaced.push((y, std::mem::replace(&mut self.shown[y], Row::of(cells))));
+                replaced.push((y, std::mem::replace(&mut self.shown[y], Row::of(print, cells.to_vec()))));
             }
         }
         if !replaced.is_empty() {

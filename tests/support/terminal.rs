@@ -28,7 +28,7 @@ impl World {
     }
 
     pub fn open_sized(&self, cols: u16, rows: u16, arguments: &[&str]) -> Terminal {
-        self.open_program(&*MUSTER, cols, rows, arguments)
+        self.open_program(&MUSTER, cols, rows, arguments)
     }
 
     pub fn open_program(&self, program: &str, cols: u16, rows: u16, arguments: &[&str]) -> Terminal {

@@ -145,7 +145,7 @@ impl World {
     }
 
     pub fn spawn(&self, arguments: &[&str]) -> Child {
-        self.command(&*MUSTER).args(arguments).spawn().unwrap()
+        self.command(&MUSTER).args(arguments).spawn().unwrap()
     }
 
     pub fn muster(&self, arguments: &[&str]) -> Output {

@@ -170,7 +170,10 @@ impl Engine {
         let running = self.store.running_issues()?.into_iter();
         for (id, process) in running.filter(|(_, process)| self.setup.paths.presence(*process).is_none()) {
             let requeue = |issue: &mut Issue| {
-                Ok((issue.state == IssueState::Running).then(|| issue.state = IssueState::Queued).unwrap_or(()))
+                if issue.state == IssueState::Running {
+                    issue.state = IssueState::Queued
+                }
+                Ok(())
             };
             // Another process may have done so, and taken it.
             self.store.change_issue(id, process, requeue).ok();

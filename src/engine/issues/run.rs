@@ -57,7 +57,11 @@ pub async fn take_through(engine: Arc<Engine>, issue: Issue, cancel: Cancellatio
 
 impl Run {
     fn save(&self) -> Result<()> {
-        self.engine.change_issue(self.issue.id, |stored| Ok(stored.clone_from(&self.issue))).map(drop)
+        let replace = |stored: &mut Issue| {
+            stored.clone_from(&self.issue);
+            Ok(())
+        };
+        self.engine.change_issue(self.issue.id, replace).map(drop)
     }
 
     async fn open(&mut self) -> Result<Arc<Live>> {

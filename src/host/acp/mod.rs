@@ -64,7 +64,10 @@ pub async fn serve(client: Client, options: Options) -> Result<()> {
         SetSessionConfigOptionRequest => configure,
         PromptRequest => prompt
     );
-    let cancel = async move |notice: CancelNotification, _: Connection| Ok(sessions.cancel(&notice.session_id));
+    let cancel = async move |notice: CancelNotification, _: Connection| {
+        sessions.cancel(&notice.session_id);
+        Ok(())
+    };
     Ok(agent.on_receive_notification(cancel, acp::on_receive_notification!()).connect_to(acp::Stdio::new()).await?)
 }
 
