@@ -250,7 +250,7 @@ fn twenty_issues_outlast_fifty_kills_with_no_call_sent_twice_and_no_ceiling_pass
     };
     set_ceiling(ceiling);
     (0..20).for_each(|number| drop(order(&world, &["start", "--queue", &format!("make f{number}")]).exits(0)));
-    let (sent, mut kills) = (|| world.model.requests(ANY_REQUEST).len(), 0);
+    let (sent, mut kills, mut latest_us) = (|| world.model.requests(ANY_REQUEST).len(), 0, 60_000);
     loop {
         let (mut pump, before) = (world.spawn(&["loop", "pump", "--config", "../loop.json"]), sent());
         // Some fall on the start and the recovery, and the others among the calls.
@@ -258,7 +258,7 @@ fn twenty_issues_outlast_fifty_kills_with_no_call_sent_twice_and_no_ceiling_pass
         while kills < 50 && sent() < before + more && pump.try_wait().unwrap().is_none() {
             std::thread::sleep(Duration::from_millis(1));
         }
-        std::thread::sleep(Duration::from_micros(random.u64(..60_000)));
+        std::thread::sleep(Duration::from_micros(random.u64(..=latest_us)));
         if kills < 50 && pump.try_wait().unwrap().is_none() {
             kills += 1;
             pump.kill().unwrap();
@@ -267,7 +267,8 @@ fn twenty_issues_outlast_fifty_kills_with_no_call_sent_twice_and_no_ceiling_pass
         assert!(sent() <= ceiling, "{} calls under a ceiling of {ceiling}", sent());
         match ended.code {
             0 if kills == 50 => break,
-            0 => {}
+            // A fast build can drain the queue first, and then ends before most kills would fall.
+            0 => latest_us = 2000,
             3 => {
                 assert_eq!(ended.json()["budgetBlocked"], true);
                 ceiling += 60;

@@ -51,7 +51,6 @@ const COMMANDS: &[&str] = &[
 /// What is typed into the workstation, and what shows once it is done.
 const KEYS: &[(&str, &str)] = &[
     ("\x10", "▸ Commands"),
-    ("@file1", "file1.rs"),
     ("/conversations\r", "▸ Conversations"),
     ("/history\r", "▸ Earlier messages"),
     ("/model\r", "▸ Models"),
@@ -61,6 +60,8 @@ const KEYS: &[(&str, &str)] = &[
     ("/budget\r", "For today"),
     ("/export ../export.md\r", "export.md"),
     ("/detach\r", "muster attach"),
+    // Last, since the desk keeps it as a draft.
+    ("@file1", "file1.rs"),
 ];
 
 pub fn run(only: &str) {
