@@ -242,10 +242,10 @@ impl Flags {
         let mut signals =
             [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
         let mut events = client.subscribe(0);
+        // Finding the level takes a probe, which runs while the task starts.
+        let level = client.sandbox(folder.into());
         let begun = begin().await?;
         let ids: Vec<_> = begun.iter().map(|task| task.id).collect();
-        // Finding the level takes a probe, which runs while the model answers.
-        let level = client.sandbox(folder.into());
         client.overview(folder.into()).await.iter().flat_map(|overview| &overview.warnings).for_each(say);
 
         let mut progress = Progress::new(client.clone(), ids.clone(), self.watch || self.poll.is_some());

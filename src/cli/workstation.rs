@@ -77,12 +77,14 @@ fn enter(arguments: Arguments, claim: Claim) -> Result<Printed> {
         let error = Error::new("the workstation needs a terminal").hint("Use `muster run TASK` in a script.");
         return Err(error.kind(ErrorKind::Usage));
     }
+    let modes = rustix::termios::tcgetattr(std::io::stdin())?;
+    let shown = tui::show(look, root.clone())?;
     // SAFETY: nothing so far has started a thread.
-    let foreground = unsafe { Foreground::split() }?;
+    let foreground = unsafe { Foreground::split(&modes) }?;
     let runtime = runtime()?;
     let farewell = runtime.block_on(async {
         if let Some(client) = running(&setup, &root, claim).await? {
-            let (parting, farewell) = tui::run(client.clone(), look, arguments.opening(&client, root).await?).await?;
+            let (parting, farewell) = tui::run(shown, client.clone(), arguments.opening(&client, root).await?).await?;
             return if parting == Parting::Quit { client.shutdown().await.map(|()| farewell) } else { Ok(farewell) };
         }
         with_host(setup, Some(root.clone()), async |host, client| {
@@ -90,7 +92,7 @@ fn enter(arguments: Arguments, claim: Claim) -> Result<Printed> {
             let clock = host::keep_schedules(client.clone(), Some(root.clone()), drop);
             drop(client.pump(LoopId::OWN, Shift::Standing(Some(root.clone()))));
             let _clock = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(clock));
-            let (parting, farewell) = tui::run(client.clone(), look, arguments.opening(client, root).await?).await?;
+            let (parting, farewell) = tui::run(shown, client.clone(), arguments.opening(client, root).await?).await?;
             if matches!(parting, Parting::Quit | Parting::Terminated) {
                 return Ok(farewell);
             }

@@ -256,8 +256,18 @@ impl Live {
     }
 
     pub async fn refresh_while_moving(&self) -> Result<Change> {
+        self.move_head(self.workspace().snapshot()).await
+    }
+
+    /// For the live diff.
+    pub async fn glance(&self) -> Result<Change> {
+        let _moving = self.moving.lock().await;
+        self.move_head(self.workspace().glance()).await
+    }
+
+    async fn move_head(&self, head: impl Future<Output = Result<TreeId>>) -> Result<Change> {
         let base = self.first_snapshot().await?.base;
-        let change = self.move_to(Change { base, head: self.workspace().snapshot().await? }).await?;
+        let change = self.move_to(Change { base, head: head.await? }).await?;
         let omissions = self.workspace().take_omissions().await?;
         if !omissions.is_empty() {
             self.notify(Tone::Warning, format!("Left out of snapshots and diffs: {}.", text::some_of(&omissions)))?;

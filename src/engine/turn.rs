@@ -3,7 +3,7 @@
 use super::delegation::News;
 use super::{Live, Watch};
 use crate::process;
-use crate::protocol::{Change, Error, ErrorKind, Result, State, Tone, now_ms};
+use crate::protocol::{Error, ErrorKind, Result, State, Tone, now_ms};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
@@ -197,11 +197,7 @@ impl Live {
             }
             let started = std::time::Instant::now();
             // A command may be halfway through something. The snapshot at the end is the one that must succeed.
-            let moving = self.moving.lock().await;
-            if let Ok(head) = workspace.glance().await {
-                self.move_to(Change { head, ..self.change()? }).await.ok();
-            }
-            drop(moving);
+            self.glance().await.ok();
             tokio::time::sleep(QUIET.max(started.elapsed())).await;
         }
     }

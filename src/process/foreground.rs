@@ -12,13 +12,12 @@ static CHILD: AtomicI32 = AtomicI32::new(0);
 pub struct Foreground(PipeWriter);
 
 impl Foreground {
-    /// Returns only in the child.
+    /// Returns only in the child. `modes` are those that the terminal had before Muster.
     ///
     /// # Safety
     /// No other thread may have been started.
-    pub unsafe fn split() -> Result<Self> {
+    pub unsafe fn split(modes: &rustix::termios::Termios) -> Result<Self> {
         let (mut leaving, writer) = std::io::pipe()?;
-        let modes = rustix::termios::tcgetattr(std::io::stdin())?;
         // SAFETY: the caller vouches for there being one thread.
         let child = match unsafe { libc::fork() } {
             -1 => return Err(std::io::Error::last_os_error().into()),
@@ -37,7 +36,7 @@ impl Foreground {
         let status = rustix::process::waitpid(Pid::from_raw(child), WaitOptions::empty())?.map(|(_, status)| status);
         if status.is_some_and(|status| status.signaled()) {
             // It had no chance to put the terminal back.
-            rustix::termios::tcsetattr(std::io::stdin(), rustix::termios::OptionalActions::Now, &modes).ok();
+            rustix::termios::tcsetattr(std::io::stdin(), rustix::termios::OptionalActions::Now, modes).ok();
             rustix::io::write(std::io::stdout(), b"\x1b[<1u\x1b[?1002l\x1b[?1006l\x1b[?2004l\x1b[?1049l\x1b[?25h").ok();
         }
         let code = status.and_then(|status| status.exit_status().or(status.terminating_signal().map(|it| 128 + it)));

@@ -9,7 +9,7 @@ pub fn inert(text: &str) -> Cow<'_, str> {
     let is_bidi =
         |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{200e}' | '\u{200f}' | '\u{61c}');
     let is_active = |c: char| (c.is_control() && c != '\n' && c != '\t') || is_bidi(c);
-    if !text.contains(is_active) {
+    if is_printable_ascii(text) || !text.contains(is_active) {
         return text.into();
     }
     let mut shown = String::with_capacity(text.len());
@@ -21,6 +21,12 @@ pub fn inert(text: &str) -> Cow<'_, str> {
         }
     }
     shown.into()
+}
+
+/// Then each byte is one cell on screen.
+pub fn is_printable_ascii(text: &str) -> bool {
+    // Without an early exit, this compiles to vector instructions.
+    text.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~'))
 }
 
 /// Without escape sequences. One that is left open ends with its line.
@@ -58,8 +64,8 @@ pub fn line_at(text: &str, byte: usize) -> usize {
 
 /// The paths that a message names: as `@PATH`, or whole, as a terminal writes a file that is dropped on it.
 pub fn mentions(message: &str) -> impl Iterator<Item = String> {
-    let mention = pattern!(r#"(?:^|\s)(?:(?:@'|'/)([^'\n]+)'|(?:@"|"/)([^"\n]+)"|[@/]((?:\\.|\S)*[^\s,.;:!?)]))"#);
-    let found = message.contains(['@', '/']).then(|| mention.captures_iter(message)).into_iter().flatten();
+    let mention = || pattern!(r#"(?:^|\s)(?:(?:@'|'/)([^'\n]+)'|(?:@"|"/)([^"\n]+)"|[@/]((?:\\.|\S)*[^\s,.;:!?)]))"#);
+    let found = message.contains(['@', '/']).then(|| mention().captures_iter(message)).into_iter().flatten();
     found.map(|found| {
         let (whole, [path]) = found.extract();
         format!("{}{}", if whole.trim_start().starts_with('@') { "" } else { "/" }, path.replace("\\ ", " "))

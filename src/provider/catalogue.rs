@@ -32,22 +32,22 @@ impl Catalogue {
         Self(std::fs::read_to_string(&settings.catalogue_file).unwrap_or_default())
     }
 
-    fn lines(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.lines().chain(BUILT_IN.lines()).filter_map(|line| line.split_once('\t'))
-    }
-
     /// A dated snapshot that is not listed has the facts of its model.
     pub fn facts(&self, provider: &str, id: &str) -> Option<ModelTable> {
         let of = |id: &str| {
-            let name = format!("{provider}/{id}");
-            self.lines().filter(|(known, _)| *known == name).find_map(|(_, table)| serde_json::from_str(table).ok())
+            let name = format!("{provider}/{id}\t");
+            [&*self.0, BUILT_IN].into_iter().find_map(|list| {
+                let is_at_start = |at: &usize| *at == 0 || list.as_bytes()[at - 1] == b'\n';
+                let at = memchr::memmem::find_iter(list.as_bytes(), &name).find(is_at_start)?;
+                serde_json::from_str(list[at + name.len()..].lines().next()?).ok()
+            })
         };
         of(id).or_else(|| of(id.split_once("-20")?.0))
     }
 
     /// Each as `PROVIDER/MODEL`.
     pub fn names(&self) -> std::collections::BTreeSet<&str> {
-        self.lines().map(|(name, _)| name).collect()
+        self.0.lines().chain(BUILT_IN.lines()).filter_map(|line| Some(line.split_once('\t')?.0)).collect()
     }
 }
 

@@ -35,6 +35,7 @@ use rusqlite::{Connection, Params, Row, TransactionBehavior};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 /// Step N takes the schema from version N to N + 1.
 const MIGRATIONS: [&str; 6] = [
@@ -46,7 +47,7 @@ const MIGRATIONS: [&str; 6] = [
     include_str!("6.sql"),
 ];
 
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(15);
+const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Selects a task and its sub-agents at every depth, for the task bound to `?1`.
 const FAMILY: &str =
@@ -70,26 +71,28 @@ impl Store {
         let (source, mut copy) = (Connection::open(file)?, Connection::open(to)?);
         source.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         let backup = rusqlite::backup::Backup::new(&source, &mut copy)?;
-        Ok(backup.run_to_completion(i32::MAX, std::time::Duration::from_millis(20), None)?)
+        Ok(backup.run_to_completion(i32::MAX, Duration::from_millis(20), None)?)
     }
 
     /// What `work` deletes is overwritten, and leaves the log too unless another process is reading it.
     fn shredding<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         let value = self.atomically(work);
-        self.connection().execute_batch("PRAGMA busy_timeout = 200; PRAGMA wal_checkpoint(TRUNCATE)")?;
-        self.connection().busy_timeout(PATIENCE)?;
-        value
+        self.empty_log(Duration::from_millis(200)).and(value)
     }
 
     /// For a process that ends. The next one to start has to read the whole log.
     pub fn shorten_log(&self) {
         const LONG: u64 = 1 << 20;
+        let log = self.connection().path().and_then(|file| std::fs::metadata(format!("{file}-wal")).ok());
+        log.filter(|log| log.len() > LONG).map(|_| self.empty_log(Duration::ZERO));
+    }
+
+    /// It waits this long for readers, and then leaves the log as it is.
+    fn empty_log(&self, patience: Duration) -> Result<()> {
         let connection = self.connection();
-        let log = connection.path().and_then(|file| std::fs::metadata(format!("{file}-wal")).ok());
-        if log.is_some_and(|log| log.len() > LONG) {
-            connection.execute_batch("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)").ok();
-            connection.busy_timeout(PATIENCE).ok();
-        }
+        connection.busy_timeout(patience)?;
+        let emptied = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        Ok(connection.busy_timeout(PATIENCE).and(emptied)?)
     }
 
     /// Reads every page.

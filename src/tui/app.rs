@@ -111,10 +111,11 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(client: Client, look: Look, opening: Opening) -> (Self, UnboundedReceiver<Highlighted>) {
+    /// It can be drawn at once, and reaches no engine until [`Self::open`].
+    pub fn new(look: Look, root: PathBuf) -> (Self, UnboundedReceiver<Highlighted>) {
         let (highlighter, highlighted) = Highlighter::new(look.theme.clone());
-        let mut app = Self {
-            client,
+        let app = Self {
+            client: Client::channel().0,
             theme: look.theme,
             keymap: look.keymap,
             look: look.source,
@@ -124,9 +125,9 @@ impl App {
             chord: String::new(),
             mouse: Default::default(),
             for_terminal: String::new(),
-            root: opening.root,
-            folder: opening.folder,
-            options: opening.options,
+            folder: root.clone(),
+            root,
+            options: Options::default(),
             overview: None,
             level: None,
             tasks: BTreeMap::new(),
@@ -168,10 +169,15 @@ impl App {
             saved_desk: None,
             parting: None,
         };
-        app.sit_down();
-        app.load_overview();
-        app.greet();
-        app.request(app.client.tasks(Some(app.folder.clone()), None, RECENT), |app, tasks| {
+        (app, highlighted)
+    }
+
+    pub fn open(&mut self, client: Client, opening: Opening) {
+        (self.client, self.root, self.folder, self.options) = (client, opening.root, opening.folder, opening.options);
+        self.sit_down();
+        self.load_overview();
+        self.greet();
+        self.request(self.client.tasks(Some(self.folder.clone()), None, RECENT), |app, tasks| {
             let needs_user =
                 |task: &&Task| task.has_pending_change() || task.state == State::Interrupted || !task.queued.is_empty();
             let unfinished = tasks
@@ -182,12 +188,11 @@ impl App {
             app.request(app.client.sandbox(app.folder.clone()), |app, level| app.level = Some(level));
         });
         if let Some(task) = opening.task {
-            app.reopen(task);
+            self.reopen(task);
         }
-        app.has_been_still = opening.prompt.is_none();
-        opening.met.into_iter().for_each(|met| app.welcome(met));
-        opening.prompt.into_iter().for_each(|prompt| app.send(prompt));
-        (app, highlighted)
+        self.has_been_still = opening.prompt.is_none();
+        opening.met.into_iter().for_each(|met| self.welcome(met));
+        opening.prompt.into_iter().for_each(|prompt| self.send(prompt));
     }
 
     /// Runs `then` with the reply, when it comes. An error becomes a toast.

@@ -131,11 +131,12 @@ fn work(theme: &Theme, requests: &mpsc::Receiver<(Arc<CodeBlock>, usize)>, resul
         }
         let Some((block, asked_before)) = waiting.pop() else { return };
         let language = block.language.split([' ', ',', '{']).next().unwrap_or_default();
-        let Some(syntax) = syntaxes.find_syntax_by_token(if language == "shell" { "sh" } else { language }) else {
+        let syntax = || syntaxes.find_syntax_by_token(if language == "shell" { "sh" } else { language });
+        let resumed = open.remove(&block.key).filter(|_| asked_before > 0);
+        let Some((mut state, first_line)) = resumed.or_else(|| Some((HighlightLines::new(syntax()?, &colours), 0)))
+        else {
             continue;
         };
-        let resumed = open.remove(&block.key).filter(|_| asked_before > 0);
-        let (mut state, first_line) = resumed.unwrap_or_else(|| (HighlightLines::new(syntax, &colours), 0));
         let runs = |line: &str| {
             let pieces = if line.len() > LONGEST_LINE {
                 Vec::new()

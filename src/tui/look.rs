@@ -94,7 +94,7 @@ impl Kind {
                     return Err(Error::new(format!("there is no {} `{name}`", self.noun)).hint(hint));
                 }
             };
-            let inherits = layer.parse::<Head>()?.inherits;
+            let inherits = if is_own || name != root { layer.parse::<Head>()?.inherits } else { None };
             layers.insert(0, layer);
             name = match inherits {
                 Some(parent) => parent,

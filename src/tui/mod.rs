@@ -47,7 +47,7 @@ pub use desk::Parting;
 
 use crate::protocol::{Client, Error, Options, Result, Task};
 use app::App;
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use ratatui::crossterm::event::{self, Event};
 use screen::Screen;
 use std::path::PathBuf;
@@ -59,7 +59,7 @@ use tokio::time::Instant;
 
 pub use look::Look;
 
-/// The engine's events are drawn at most this often. A key is drawn at once.
+/// The engine's events are drawn at most this often. A key is drawn at once, and so is the reply to a request.
 const FRAME: Duration = Duration::from_millis(25);
 /// For spinners and countdowns, while there are any.
 const TICK: Duration = Duration::from_millis(100);
@@ -79,20 +79,34 @@ pub struct Opening {
     pub prompt: Option<String>,
 }
 
+/// The screen with its first frame, which needs no engine and no thread.
+pub struct Shown {
+    screen: Screen,
+    app: App,
+    highlighted: mpsc::UnboundedReceiver<highlight::Highlighted>,
+    notify: crate::config::Notify,
+}
+
+pub fn show(look: Look, root: PathBuf) -> Result<Shown> {
+    let (mut screen, notify) = (Screen::enter(look.source.appearance.takes_mouse)?, look.notify);
+    let (mut app, highlighted) = App::new(look, root);
+    screen.draw(&mut app)?;
+    Ok(Shown { screen, app, highlighted, notify })
+}
+
 /// Returns what to leave on the terminal afterwards.
-pub async fn run(client: Client, look: Look, opening: Opening) -> Result<(Parting, String)> {
+pub async fn run(shown: Shown, client: Client, opening: Opening) -> Result<(Parting, String)> {
+    let Shown { mut screen, mut app, mut highlighted, notify } = shown;
     let (mut terminate, mut hangup, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?, signal(SignalKind::interrupt())?);
-    let (mut events, notify) = (client.subscribe(Client::NOW), look.notify);
-    let mut screen = Screen::enter(look.source.appearance.takes_mouse)?;
-    let (mut app, mut highlighted) = App::new(client, look, opening);
-    screen.draw(&mut app)?;
+    let mut events = client.subscribe(Client::NOW);
+    app.open(client, opening);
     let (mut keys, mut reading) = read_terminal();
     app.look.follows_background().then(|| screen.send(background::QUESTION));
     let (touch, mut touched) = mpsc::channel(1);
     app.watch = Some(look::Watch::start(&app.look, touch));
 
-    let (mut drawn, mut is_dirty, mut lull) = (Instant::now(), false, None);
+    let (mut drawn, mut is_dirty, mut lull) = (Instant::now(), true, None);
     let parting = loop {
         if let Some(errand) = app.errand.take() {
             stop_reading(reading, &mut keys).await?;
@@ -133,8 +147,9 @@ pub async fn run(client: Client, look: Look, opening: Opening) -> Result<(Partin
             _ = tokio::time::sleep_until(idles_at.unwrap_or(drawn)), if idles_at.is_some() => app.begin_idle_work(),
             Some(then) = app.replies.next() => {
                 then(&mut app);
-                is_dirty = true;
-                continue;
+                while let Some(Some(then)) = app.replies.next().now_or_never() {
+                    then(&mut app);
+                }
             }
             Some(()) = touched.recv() => {
                 app.reload_look();

@@ -3,6 +3,7 @@
 use super::cards::{Cards, Unfolded};
 use super::highlight::Highlighter;
 use super::markdown::{self, Row, Settled};
+use super::panes::draw_line;
 use crate::protocol::{CallState, Entry, Item, ItemId, Page};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -406,8 +407,8 @@ fn draw_row(row: &Row, area: Rect, buffer: &mut Buffer, highlighter: &mut Highli
         (Some((block, number, part)), Some((code, leads))) => {
             let line: Line =
                 leads.iter().cloned().chain(highlighter.spans(block, *number, part.clone(), &code.content)).collect();
-            buffer.set_line(area.x, area.y, &line, area.width)
+            draw_line(&line, area, buffer)
         }
-        _ => buffer.set_line(area.x, area.y, &row.line, area.width),
+        _ => draw_line(&row.line, area, buffer),
     };
 }

@@ -21,11 +21,25 @@ pub fn joint(line: &Line) -> &'static str {
 }
 
 pub fn span(text: &str, style: impl Into<Style>) -> Span<'static> {
-    Span::styled(text::inert(text).replace('\t', "    "), style)
+    let text = text::inert(text);
+    Span::styled(if text.contains('\t') { text.replace('\t', "    ") } else { text.into_owned() }, style)
+}
+
+/// How many cells it takes.
+pub fn cells(text: &str) -> usize {
+    if text::is_printable_ascii(text) { text.len() } else { text.width() }
+}
+
+fn all_cells(spans: &[Span]) -> usize {
+    spans.iter().map(|span| cells(&span.content)).sum()
 }
 
 /// The longest start of `text` that is at most `width` cells wide.
 pub fn fitting(text: &str, width: usize) -> &str {
+    // The byte after counts too, since an accent may follow the last letter.
+    if text.get(..text.len().min(width.saturating_add(1))).is_some_and(text::is_printable_ascii) {
+        return &text[..text.len().min(width)];
+    }
     let mut used = 0;
     let overflow = text.grapheme_indices(true).find(|(_, grapheme)| {
         used += grapheme.width();
@@ -46,7 +60,7 @@ pub fn clip(spans: Vec<Span<'static>>, width: usize) -> Vec<Span<'static>> {
             }
         })
         .collect();
-    if spans.iter().map(Span::width).sum::<usize>() <= width {
+    if all_cells(&spans) <= width {
         return spans;
     }
     let mut room = width.saturating_sub(1);
@@ -67,9 +81,9 @@ pub fn clip(spans: Vec<Span<'static>>, width: usize) -> Vec<Span<'static>> {
 /// `left` and `right` at the two ends of a line. `left` gives way.
 pub fn spread(left: Vec<Span<'static>>, right: Vec<Span<'static>>, width: usize) -> Line<'static> {
     let right = clip(right, width * 2 / 3);
-    let taken: usize = right.iter().map(Span::width).sum();
+    let taken = all_cells(&right);
     let mut line = Line::from(clip(left, width.saturating_sub(taken + usize::from(taken > 0))));
-    line.push_span(" ".repeat(width.saturating_sub(line.width() + taken)));
+    line.push_span(" ".repeat(width.saturating_sub(all_cells(&line.spans) + taken)));
     line.spans.extend(right);
     line
 }
@@ -115,13 +129,14 @@ struct Lines {
 
 impl Lines {
     fn place(&mut self, word: &[(&str, Style)]) {
-        let needed: usize = word.iter().map(|(piece, _)| piece.trim_end_matches(' ').width()).sum();
+        let needed: usize = word.iter().map(|(piece, _)| cells(piece.trim_end_matches(' '))).sum();
         if self.used + needed > self.width && needed > 0 && needed <= self.width {
             self.end_with(AT_SPACE);
         }
         for &(mut piece, style) in word {
-            while self.used + piece.width() > self.width {
-                let fits = fitting(piece, self.width - self.used);
+            while let fits = fitting(piece, self.width - self.used)
+                && fits.len() < piece.len()
+            {
                 // A grapheme that is wider than a whole line is dropped, or this would never end.
                 let taken = if fits.is_empty() && self.used == 0 {
                     piece.graphemes(true).next().unwrap_or(piece)
@@ -140,7 +155,7 @@ impl Lines {
     }
 
     fn push(&mut self, text: &str, style: Style) {
-        self.used = (self.used + text.width()).min(self.width);
+        self.used = (self.used + cells(text)).min(self.width);
         match self.current.spans.last_mut() {
             Some(last) if last.style == style => last.content.to_mut().push_str(text),
             _ => self.current.push_span(Span::styled(text.to_owned(), style)),

@@ -113,8 +113,12 @@ impl Folder {
     }
 
     pub fn find(&self, path: &[u8]) -> Option<&Known> {
-        let files = &self.manifest.files;
-        files.binary_search_by(|known| (*known.leaf.path).cmp(path)).ok().map(|index| &files[index])
+        self.place_of(path).map(|place| &self.manifest.files[place])
+    }
+
+    /// Among the manifest's files.
+    pub fn place_of(&self, path: &[u8]) -> Option<usize> {
+        self.manifest.files.binary_search_by(|known| (*known.leaf.path).cmp(path)).ok()
     }
 
     /// Callers hold the folder's lock.

@@ -1,7 +1,10 @@
 //! Reads the user's git repository. Nothing here writes to it, locks it or runs its hooks.
 
 use super::ignores::Rules;
+use crate::config::variable;
 use crate::protocol::{Context, Error, Result};
+use etcetera::BaseStrategy;
+use git2::ConfigLevel;
 use gix_index::entry::Mode;
 use gix_index::hash::Kind;
 use std::ffi::OsStr;
@@ -60,8 +63,12 @@ impl Repository {
     /// The user's settings, with this repository's on top.
     pub fn config(&self) -> Result<git2::Config> {
         let mut config = git2::Config::open_default()?;
-        config.add_file(&self.common.join("config"), git2::ConfigLevel::Local, true)?;
-        config.add_file(&self.git.join("config.worktree"), git2::ConfigLevel::Worktree, true)?;
+        // libgit2 reads these variables only for a repository that it has opened itself.
+        for (name, level) in [("GIT_CONFIG_SYSTEM", ConfigLevel::System), ("GIT_CONFIG_GLOBAL", ConfigLevel::Global)] {
+            variable(name).map(|file| config.add_file(file.as_ref(), level, true)).transpose()?;
+        }
+        config.add_file(&self.common.join("config"), ConfigLevel::Local, true)?;
+        config.add_file(&self.git.join("config.worktree"), ConfigLevel::Worktree, true)?;
         Ok(config)
     }
 
@@ -80,7 +87,8 @@ impl Repository {
     /// The ignore files outside the tree, each with the folder that it governs, weakest first.
     pub fn excludes(&self) -> Vec<(PathBuf, PathBuf)> {
         let named = self.config().ok().and_then(|config| config.get_path("core.excludesFile").ok());
-        let global = named.map(|file| self.root.join(file)).or_else(ignore::gitignore::gitconfig_excludes_path);
+        let usual = || Some(etcetera::base_strategy::Xdg::new().ok()?.config_dir().join("git/ignore"));
+        let global = named.map(|file| self.root.join(file)).or_else(usual);
         global.into_iter().chain([self.common.join("info/exclude")]).map(|file| (PathBuf::new(), file)).collect()
     }
 

@@ -29,10 +29,13 @@ impl Folder {
             .context(|| format!("cannot take a snapshot of {}", self.path.display()))?;
         files.par_sort_unstable_by(|a, b| a.0.cmp(&b.0));
 
-        let mut known = Vec::with_capacity(files.len());
+        // Both lists are sorted.
+        let (mut known, mut remembered) = (Vec::with_capacity(files.len()), self.manifest.files.iter().peekable());
         files.retain(|(path, stamp)| {
-            let unchanged = self.find(path).filter(|file| file.is_settled && file.stamp == *stamp);
-            known.extend(unchanged.cloned());
+            while remembered.next_if(|file| file.leaf.path < *path).is_some() {}
+            let unchanged =
+                remembered.next_if(|file| file.leaf.path == *path && file.is_settled && file.stamp == *stamp);
+            known.extend(unchanged);
             unchanged.is_none()
         });
         if let Some(tree) = &self.manifest.tree
@@ -48,7 +51,7 @@ impl Folder {
             return Err(too_much(format!("{} holds over 8 GiB of untracked files", self.path.display())));
         }
 
-        let open = || Objects::open(&self.store);
+        let (mut known, open) = (Vec::from_iter(known.into_iter().cloned()), || Objects::open(&self.store));
         let hash = |objects: &mut Result<Objects>, (path, stamp): &(Box<[u8]>, Stamp)| {
             Hasher { root: &root, objects: objects.as_ref().map_err(Error::clone)?, rules, started_ms }
                 .hash(path, *stamp)
@@ -86,16 +89,15 @@ impl Folder {
         let (root, objects) = (self.dir()?, Objects::open(&self.store)?);
         let hasher = Hasher { root: &root, objects: &objects, rules, started_ms: now_ms() };
         for path in touched.iter().filter(|path| !self.survey.ignored.contains(path)) {
-            let (bytes, files) = (path.as_os_str().as_encoded_bytes(), &mut self.manifest.files);
-            let place = files.binary_search_by(|known| (*known.leaf.path).cmp(bytes));
-            match (place, root.symlink_metadata(path), &self.manifest.tree) {
-                (Ok(place), Ok(file), Some(tree)) if file.is_file() && !path.ends_with(".gitignore") => {
+            let bytes = path.as_os_str().as_encoded_bytes();
+            match (self.place_of(bytes), root.symlink_metadata(path), &self.manifest.tree) {
+                (Some(place), Ok(file), Some(tree)) if file.is_file() && !path.ends_with(".gitignore") => {
                     let Hashed::File(known) = hasher.hash(bytes, Stamp::of(&file))? else { return Ok(None) };
                     let tree = objects.with_leaf(tree, &known.leaf)?;
-                    (files[place], self.manifest.tree, self.is_unsaved) = (known, Some(tree), true);
+                    (self.manifest.files[place], self.manifest.tree, self.is_unsaved) = (known, Some(tree), true);
                 }
                 // Such as the temporary file of an atomic save.
-                (Err(_), Err(_), _) if !self.survey.folders.contains(path) => {}
+                (None, Err(_), _) if !self.survey.folders.contains(path) => {}
                 _ => return Ok(None),
             }
         }

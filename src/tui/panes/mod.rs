@@ -15,12 +15,11 @@ use super::App;
 use super::app::Focus;
 use super::cards::Cards;
 use super::wrap::{clip, span};
-use crate::protocol::now_ms;
+use crate::protocol::{now_ms, text};
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Rect};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, BorderType, Borders, Widget};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pane {
@@ -62,9 +61,13 @@ impl App {
             Emphasis::Waiting => (theme.warning, theme.warning.bold(), "? "),
         };
         // With nothing beside it a box needs no sides, which would only get into text that is selected with the mouse.
-        let sides =
-            if area.width == self.size.width && !self.is_wall { Borders::TOP | Borders::BOTTOM } else { Borders::ALL };
-        Block::new().borders(sides).border_type(BorderType::Rounded).border_style(border).render(area, buffer);
+        let is_alone = area.width == self.size.width && !self.is_wall;
+        draw_border(
+            area,
+            buffer,
+            if is_alone { ["─", "─", "", "─", "─"] } else { ["╭", "╮", "│", "╰", "╯"] },
+            border.into(),
+        );
         let inner = area.inner(Margin::new(2, 1));
         if inner.width > 4 {
             let padded = |spans: Vec<Span<'static>>| {
@@ -90,8 +93,38 @@ impl App {
     }
 }
 
+/// ratatui's `Block` would visit every cell inside as well.
+fn draw_border(area: Rect, buffer: &mut Buffer, [a, b, side, c, d]: [&str; 5], style: Style) {
+    if area.is_empty() {
+        return;
+    }
+    let (left, right, top, bottom) = (area.x, area.right() - 1, area.y, area.bottom() - 1);
+    let rules = (left..right).flat_map(|x| [(x, top, "─"), (x, bottom, "─")]);
+    let sides = (top..bottom).flat_map(|y| [(left, y, side), (right, y, side)]).filter(|_| !side.is_empty());
+    for (x, y, stroke) in
+        rules.chain(sides).chain([(left, bottom, c), (right, bottom, d), (left, top, a), (right, top, b)])
+    {
+        buffer.cell_mut((x, y)).map(|cell| cell.set_symbol(stroke).set_style(style));
+    }
+}
+
 pub fn draw_lines(lines: &[Line], area: Rect, buffer: &mut Buffer) {
-    for (line, row) in lines.iter().zip(area.rows()) {
-        buffer.set_line(row.x, row.y, line, row.width);
+    lines.iter().zip(area.rows()).for_each(|(line, row)| draw_line(line, row, buffer));
+}
+
+/// In the first row of `area`. ASCII, which most text is, needs no search for graphemes and their widths.
+pub fn draw_line(line: &Line, area: Rect, buffer: &mut Buffer) {
+    let (mut x, end) = (area.x, area.right().min(buffer.area.right()));
+    for Span { content, style } in &line.spans {
+        let (style, room) = (line.style.patch(*style), usize::from(end.saturating_sub(x)));
+        if room > 0 && text::is_printable_ascii(content) {
+            let (start, count) = (buffer.index_of(x, area.y), room.min(content.len()));
+            for (at, cell) in buffer.content[start..start + count].iter_mut().enumerate() {
+                cell.set_symbol(&content[at..=at]).set_style(style);
+            }
+            x += count as u16;
+        } else {
+            x = buffer.set_stringn(x, area.y, content, room, style).0;
+        }
     }
 }

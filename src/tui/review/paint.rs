@@ -4,7 +4,7 @@ use super::rows::Sheet;
 use crate::protocol::LineKind;
 use crate::tui::highlight::Highlighter;
 use crate::tui::theme::Theme;
-use crate::tui::wrap::{fitting, span};
+use crate::tui::wrap::{self, fitting, span};
 use ratatui::style::Style;
 use ratatui::text::Span;
 use similar::{Algorithm, DiffTag};
@@ -53,8 +53,9 @@ impl Painter<'_> {
             let mut piece = span(&text[cut[0]..cut[1]], if is_in(&found) { style.reversed() } else { style });
             let [from, to] =
                 [cells.start, cells.end].map(|edge| fitting(&piece.content, edge.saturating_sub(passed)).len());
-            passed += piece.width();
-            piece.content = piece.content[from..to].to_owned().into();
+            passed += wrap::cells(&piece.content);
+            piece.content.to_mut().truncate(to);
+            piece.content.to_mut().drain(..from);
             piece
         };
         cuts.windows(2).map(piece).collect()

@@ -1,8 +1,9 @@
 //! One file of the diff, and the rows that it takes on screen.
 
-use crate::protocol::{Comment, DiffLine, FileDiff, LineKind, Mark, align};
+use crate::protocol::{Comment, DiffLine, FileDiff, LineKind, Mark, align, text};
 use crate::tui::highlight::{CodeBlock, Owner};
 use crate::tui::wrap::{span, wrap};
+use ratatui::style::Style;
 use std::cell::OnceCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
@@ -37,12 +38,12 @@ impl Form {
     }
 
     pub fn parts(self, line: &DiffLine) -> usize {
-        let is_short = line.text.len() <= self.step() && line.text.bytes().all(|byte| byte >= b' ');
-        if !self.wraps || is_short || matches!(line.kind, LineKind::Hunk | LineKind::NoNewline) {
+        if !self.wraps || matches!(line.kind, LineKind::Hunk | LineKind::NoNewline) {
             return 1;
         }
         let start = &line.text[..line.text.floor_char_boundary(self.step() * MOST_PARTS * 4)];
-        span(start, ratatui::style::Style::new()).width().div_ceil(self.step()).clamp(1, MOST_PARTS)
+        let cells = if text::is_printable_ascii(start) { start.len() } else { span(start, Style::new()).width() };
+        cells.div_ceil(self.step()).clamp(1, MOST_PARTS)
     }
 }
 
@@ -117,7 +118,7 @@ impl Sheet {
             let at =
                 if anchor.is_none() && comment.line > 0 { format!("line {}: ", comment.line) } else { String::new() };
             for line in wrap(
-                &[span(&format!("{at}{by}{}", comment.text), ratatui::style::Style::new())],
+                &[span(&format!("{at}{by}{}", comment.text), Style::new())],
                 form.width.saturating_sub(GUTTER + 2).max(8),
             ) {
                 anchored.push((anchor, self.notes.len() as u32));
