@@ -1,4 +1,4 @@
-.PHONY: run test test-agents bench order lint build install
+.PHONY: run test test-agents soak bench order lint build install
 
 run: build
 	@target/release/muster $(ARGS)
@@ -20,6 +20,12 @@ test-agents:
 	@scripts/setup agents
 	cargo test --locked --no-run
 	scripts/offline cargo test --locked --offline --test muster -- --ignored $(ARGS)
+
+# The fault tests at full length on the release build, which takes half an hour, and many more cases for each parser. SEED repeats a run.
+soak: build
+	@scripts/setup test
+	PROPTEST_CASES=20000 cargo test --locked --lib properties
+	SOAK=1 MUSTER_BINARY=$(CURDIR)/target/release/muster cargo test --locked --test muster -- --show-output --test-threads 2 faults::
 
 # ARGS names parts (screen, hosts, scale, commands), and PEERS the agents to measure beside Muster. docs/performance.md has the method.
 bench: build

@@ -236,7 +236,9 @@ fn the_socket_is_the_users_alone_and_no_sandbox_can_use_it() {
     world.set_variable("MUSTER_HOME", deep.display());
     let mut terminal = world.open(&[]);
     let folder = deep.join("processes");
-    let entries = || Vec::from_iter(std::fs::read_dir(&folder).unwrap().flatten().map(|entry| entry.path()));
+    let entries =
+        || Vec::from_iter(std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path()));
+    eventually(|| deep.join("muster.db").exists() && entries().len() == 2, || format!("{:?}", entries()));
     assert!(entries().iter().chain([&folder]).all(|path| path.metadata().unwrap().permissions().mode() & 0o077 == 0));
 
     let (open, socket) =

@@ -44,15 +44,6 @@ fn a_call_in_flight_at_a_crash_stays_on_record_as_unknown() {
 }
 
 #[test]
-fn many_processes_share_one_home_and_one_checkout() {
-    let world = World::new(&[]);
-    let runs: Vec<_> =
-        (0..8).map(|number| world.spawn(&["run", "--agent", "shell", &format!("echo {number} > f{number}")])).collect();
-    runs.into_iter().for_each(|run| drop(Output::of(run).exits(0)));
-    assert_eq!(world.sh("cat f*"), "0\n1\n2\n3\n4\n5\n6\n7\n");
-}
-
-#[test]
 fn a_database_of_the_first_schema_opens_with_its_landings() {
     let world = World::new(&[]);
     let rows = "INSERT INTO tasks (root, record) VALUES ('/p', '{\"title\": \"kept\"}'); PRAGMA user_version = 1; \

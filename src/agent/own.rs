@@ -115,7 +115,8 @@ impl Own {
     }
 
     fn context(&self, bench: &Arc<Bench>, item: &Item) -> Context {
-        Context { bench: bench.clone(), kit: self.kit.clone(), item: item.id }
+        let tool = as_call(item).map(|call| call.name.clone()).unwrap_or_default();
+        Context { bench: bench.clone(), kit: self.kit.clone(), item: item.id, tool }
     }
 
     /// One model call, streamed into the transcript.

@@ -89,3 +89,19 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::garbled;
+
+    const CALLS: &str = "So:\n<tool_call>{\"name\": \"read\", \"arguments\": {\"path\": \"a\"}}</tool_call>\n\
+                         <function=read><parameter=path>a</parameter></function>";
+
+    proptest::proptest! {
+        #[test]
+        fn a_written_call_names_a_tool_on_offer(text in garbled(&[CALLS])) {
+            assert!(find(&text, &["read".into()]).is_none() || text.contains("read"));
+        }
+    }
+}

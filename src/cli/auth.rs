@@ -59,7 +59,7 @@ fn table(settings: &Settings, name: &str) -> Result<ProviderTable> {
         let all = || format!("There are: {}.", Vec::from_iter(provider::names(settings)).join(", "));
         let hint =
             text::nearest(name, provider::names(settings)).map_or_else(all, |name| format!("Did you mean {name}?"));
-        Error::new(format!("there is no provider `{name}`")).hint(hint).kind(ErrorKind::Usage)
+        Error::usage(format!("there is no provider `{name}`")).hint(hint)
     })
 }
 
@@ -99,16 +99,13 @@ async fn login(paths: &Paths, name: &str, table: ProviderTable, store: KeyStore)
 
 fn read_key(name: &str) -> Result<String> {
     let given = match std::io::stdin().is_terminal() {
-        true => rpassword::prompt_password(format!("The key for {name} (it does not show): ")),
-        false => std::io::read_to_string(std::io::stdin()),
+        true => rpassword::prompt_password(format!("The key for {name} (it does not show): ")).map_err(Error::from),
+        false => crate::config::files::read_from(std::io::stdin(), 1),
     };
     let given = given.context(|| "cannot read the key")?;
-    match given.trim_start_matches('\u{feff}').trim() {
+    match given.trim() {
         key if !key.is_empty() && key.chars().all(|c| c.is_ascii_graphic()) => Ok(key.into()),
-        _ => {
-            Err(Error::new("that is no key: it is empty, or has spaces or other than ASCII in it")
-                .kind(ErrorKind::Usage))
-        }
+        _ => Err(Error::usage("that is no key: it is empty, or has spaces or other than ASCII in it")),
     }
 }
 

@@ -1,8 +1,6 @@
 //! The part of a task's change that a command line names.
 
-use crate::protocol::{
-    Client, Detail, Error, ErrorKind, FileDiff, LineKind, Mark, Result, Selection, Task, TaskId, text,
-};
+use crate::protocol::{Client, Detail, Error, FileDiff, LineKind, Result, Selection, Task, TaskId, text};
 use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
@@ -24,15 +22,15 @@ impl Choice {
         TaskId(self.id)
     }
 
-    /// A whole change must not land over the ✗ marks that the user has made on it.
+    /// Only by naming a file does the user take what they have marked as rejected in it.
     pub async fn refuse_marked(&self, client: &Client) -> Result<()> {
-        let marks = if self.paths.is_empty() { client.review(self.id()).await?.marks } else { Default::default() };
-        let rejected = marks.iter().filter(|(_, runs)| runs.values().flatten().any(|mark| *mark == Some(Mark::Reject)));
-        match &Vec::from_iter(rejected.map(|(path, _)| path))[..] {
-            [] => Ok(()),
-            files => Err(Error::new(format!("you have marked lines of {} as rejected", text::some_of(files)))
-                .hint(format!("Decide in `muster --resume {}`, or name the files to take.", self.id))),
-        }
+        let (mut review, (_, selection)) = (client.review(self.id()).await?, self.select_if_pending(client).await?);
+        let is_named =
+            |path: &str| self.paths.iter().any(|given| Path::new(given).file_name() == Path::new(path).file_name());
+        review.marks.retain(|path, _| {
+            selection.as_ref().is_none_or(|it| it.is_all() || it.paths.contains(path)) && !is_named(path)
+        });
+        review.refuse_marked(self.id())
     }
 
     pub async fn select(&self, client: &Client) -> Result<(Task, Selection)> {
@@ -62,7 +60,14 @@ impl Choice {
                         (0..files.len()).filter(|index| task.root.join(&files[*index].path).starts_with(path)),
                     )
                 };
-                [under(&task.root.join(path)), under(&from_here(path))].into_iter().find(|named| !named.is_empty())
+                // As the diff names it, where nothing of that name is here.
+                let from_root = Some(task.root.join(path))
+                    .filter(|_| !from_here(path).exists() || !from_here("").starts_with(&task.root));
+                [from_here(path)]
+                    .into_iter()
+                    .chain(from_root)
+                    .map(|path| under(&path))
+                    .find(|named| !named.is_empty() && !path.is_empty())
             };
             match (named(given), given.rsplit_once(':').and_then(|(path, parts)| Some((named(path)?, parts)))) {
                 (Some(named), _) => named.into_iter().for_each(|index| chosen[index].extend(files[index].markable())),
@@ -90,8 +95,7 @@ fn lines_of(file: &FileDiff, part: &str) -> Result<Vec<usize>> {
         let (first, last) = numbers.split_once("..").unwrap_or((numbers, numbers));
         Some((sign, first.parse::<u32>().ok()?..=last.parse().ok()?))
     };
-    let malformed =
-        || Error::new(format!("`{part}` names no hunk or line")).hint("Write @2, +7 or -3..5.").kind(ErrorKind::Usage);
+    let malformed = || Error::usage(format!("`{part}` names no hunk or line")).hint("Write @2, +7 or -3..5.");
     let ((sign, range), mut hunk) = (parse().ok_or_else(malformed)?, 0);
     let is_named = |index: &usize| {
         let line = &file.lines[*index];

@@ -121,7 +121,7 @@ async fn obey(control: &Control, action: Action) -> Result<Printed> {
                     ..IssueRequest::default()
                 })
             };
-            (Order::Start { request: request.map_or_else(typed, |file| config::read_json(&file))? }, !queue)
+            (Order::Start { request: request.map_or_else(typed, |file| config::files::read_json(&file))? }, !queue)
         }
         Action::Show(it) => (Order::Show { session: Number(it.session) }, false),
         Action::Cancel(it) => (Order::Cancel { session: Number(it.session) }, false),

@@ -93,7 +93,7 @@ pub fn run(Arguments { action, place }: Arguments) -> Result<Printed> {
             offer_embedder(client, &view).await.map(|()| Printed::new(row(&memory), fields(&memory)))
         }
         Action::Search { query, .. } if query.trim().is_empty() => {
-            Err(crate::protocol::Error::new("the query is empty").kind(crate::protocol::ErrorKind::Usage))
+            Err(crate::protocol::Error::usage("the query is empty"))
         }
         Action::Search { query, limit } => Ok(found(client.memories(view, query, limit as usize).await?, row, fields)),
         Action::List { limit } => {

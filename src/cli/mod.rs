@@ -9,6 +9,7 @@ mod clean;
 mod config;
 mod doctor;
 mod idle;
+mod interruptions;
 mod issues;
 mod knowledge;
 mod manual;
@@ -230,7 +231,7 @@ fn mistaken_command(parser: &clap::Command, word: &str) -> Option<Error> {
     let meant =
         commands.iter().find(|command| strsim::damerau_levenshtein(command, word) == 1 && !commands.contains(&word))?;
     let hint = format!("Did you mean `{meant}`? To send it as a prompt: muster -- {word}");
-    Some(Error::new(format!("there is no command `{word}`")).hint(hint).kind(ErrorKind::Usage))
+    Some(Error::usage(format!("there is no command `{word}`")).hint(hint))
 }
 
 fn print(result: Result<Printed>, format: Format) -> u8 {

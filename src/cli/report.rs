@@ -142,7 +142,7 @@ impl Report {
 }
 
 fn shown_run(task: &Task) -> Option<&Verification> {
-    task.landing_checks.as_ref().or(task.current_verification())
+    task.latest_checks()
 }
 
 pub fn flags_json(verification: Option<&Verification>) -> Value {

@@ -1,5 +1,6 @@
 //! `muster run`, and `muster task resume`, which follows a task in the same way.
 
+use super::interruptions::Interruptions;
 use super::progress::Progress;
 use super::report::Report;
 use super::{Printed, say, setup, with_engine};
@@ -13,13 +14,13 @@ use crate::tools::Rule;
 use crate::workspace::Location;
 use futures_util::future::try_join_all;
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::time::Duration;
-use tokio::signal::unix::{SignalKind, signal};
 
 pub const MODEL_HELP: &str = "The model, such as anthropic/claude-opus-5-5; an external agent also takes its own names";
 pub const AGENT_HELP: &str = "The agent: muster, shell, claude-code, codex, opencode, pi, gemini, or a configured one";
 pub const EFFORT_HELP: &str = "How hard the model thinks: none, minimal, low, medium, high, xhigh or max";
-const SECOND_INTERRUPT: i32 = 130;
+const LARGEST_TASK_MIB: u64 = 16;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -153,9 +154,7 @@ pub enum Next {
 pub fn resume(id: TaskId, next: Next, flags: Flags) -> Printed {
     let run = || {
         if flags.agent.len() > 1 || flags.model.len() > 1 {
-            return Err(Error::new("only `muster run` starts a race")
-                .hint("Name one agent and model.")
-                .kind(ErrorKind::Usage));
+            return Err(Error::usage("only `muster run` starts a race").hint("Name one agent and model."));
         }
         let next = if let Next::Message(given) = next { Next::Message(message(given)?) } else { next };
         let task = with_engine(setup()?, async |client| Ok(client.family(id).await?.remove(0)))?;
@@ -184,8 +183,9 @@ fn message(given: String) -> Result<String> {
     if given != "-" {
         return Ok(given);
     }
-    let text = std::io::read_to_string(std::io::stdin()).context(|| "cannot read the task from stdin")?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    let text = crate::config::files::read_from(std::io::stdin(), LARGEST_TASK_MIB)
+        .context(|| "cannot read the task from stdin")?;
+    Ok(text.replace("\r\n", "\n"))
 }
 
 impl Flags {
@@ -239,8 +239,7 @@ impl Flags {
         folder: &Path,
         begin: impl AsyncFnOnce() -> Result<Vec<Task>>,
     ) -> Result<Report> {
-        let mut signals =
-            [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
+        let mut interruptions = Interruptions::listen(self.timeout)?;
         let mut events = client.subscribe(0);
         // Finding the level takes a probe, which runs while the task starts.
         let level = client.sandbox(folder.into());
@@ -249,31 +248,17 @@ impl Flags {
         client.overview(folder.into()).await.iter().flat_map(|overview| &overview.warnings).for_each(say);
 
         let mut progress = Progress::new(client.clone(), ids.clone(), self.watch || self.poll.is_some());
-        let (ended, deadline) = (
-            try_join_all(ids.iter().map(|id| client.wait(*id))),
-            tokio::time::sleep(self.timeout.map_or(Duration::MAX, Duration::from_secs_f64)),
-        );
-        tokio::pin!(ended, deadline);
-        let mut cut_short = None;
+        let mut ended = pin!(try_join_all(ids.iter().map(|id| client.wait(*id))));
         let tasks = loop {
-            let [interrupt, terminate, hangup] = &mut signals;
-            let why = tokio::select! {
+            tokio::select! {
                 biased;
-                _ = interrupt.recv() => "it was interrupted".to_owned(),
-                _ = terminate.recv() => "it was terminated".to_owned(),
-                _ = hangup.recv(), if cut_short.is_none() => "its terminal went away".to_owned(),
-                _ = &mut deadline, if cut_short.is_none() => format!("it timed out after {} s", self.timeout.unwrap_or_default()),
+                () = interruptions.stop(client, &ids) => {}
                 Some((number, event)) = events.recv() => {
                     self.events.then(|| progress.echo(number, &event));
                     progress.show(event).await;
-                    continue;
                 }
                 tasks = &mut ended => break tasks?,
-            };
-            if cut_short.replace(why).is_some() {
-                std::process::exit(SECOND_INTERRUPT);
             }
-            ids.iter().for_each(|id| drop(client.stop(*id)));
         };
         progress.finish();
 
@@ -285,7 +270,8 @@ impl Flags {
                 && task.verdict().is_some_and(|verdict| self.tolerated(task).contains(&verdict)))
         });
         for task in &ranked {
-            let stopped = cut_short.as_ref().map(|why| Error::agent(format!("task {} was stopped: {why}", task.id)));
+            let stopped =
+                interruptions.first.as_ref().map(|why| Error::agent(format!("task {} was stopped: {why}", task.id)));
             let failure = stopped.or(match &task.state {
                 State::Failed(error) => Some(error.clone()),
                 // A stop during the checks leaves them without a verdict.
@@ -298,7 +284,12 @@ impl Flags {
         }
         let mut report = reports.remove(0);
         report.candidates = reports;
-        self.apply(client, ranked[0], &mut report).await;
+        // A checkout that has moved is checked again, which takes as long as it did before.
+        tokio::select! {
+            biased;
+            () = self.apply(client, ranked[0], &mut report) => {}
+            () = async { loop { interruptions.stop(client, &ids).await } } => {}
+        }
         while let Some((number, event)) = events.try_recv().ok().filter(|_| self.events) {
             progress.echo(number, &event);
         }
@@ -323,7 +314,11 @@ impl Flags {
         // In place the files have changed already. Accepting records that, so that it can be undone.
         let applies = (report.is_session_ok && tolerated.contains(&report.verdict)) || task.options.in_place;
         let Some(seen) = task.change.clone().filter(|_| task.has_pending_change() && applies) else { return };
-        let landed = match client.accept(task.id, Selection::all(seen), Gate::Checked(tolerated)).await {
+        let accept = async {
+            client.review(task.id).await?.refuse_marked(task.id)?;
+            client.accept(task.id, Selection::all(seen), Gate::Checked(tolerated)).await
+        };
+        let landed = match accept.await {
             Ok(Landing::Held(run)) => {
                 say(format!(
                     "Your checkout has changed meanwhile, and with that the result is {}: {}.",

@@ -72,13 +72,13 @@ fn enter(arguments: Arguments, claim: Claim) -> Result<Printed> {
     let setup =
         Setup { attendance: Attendance::Attended, watch: Watch::Events, no_sandbox: arguments.no_sandbox, ..setup()? };
     let root = Location::of(&arguments.workdir, &setup.paths)?.root;
-    let look = Look::of(&setup.paths, &Config::load(&setup.paths, &root, &setup.trust)?.settings)?;
+    let (look, fault) = Look::or_usual(&setup.paths, &Config::load(&setup.paths, &root, &setup.trust)?.settings)?;
     if !std::io::stdin().is_terminal() || !std::io::stdout().is_terminal() {
         let error = Error::new("the workstation needs a terminal").hint("Use `muster run TASK` in a script.");
         return Err(error.kind(ErrorKind::Usage));
     }
     let modes = rustix::termios::tcgetattr(std::io::stdin())?;
-    let shown = tui::show(look, root.clone())?;
+    let shown = tui::show(look, fault, root.clone())?;
     // SAFETY: nothing so far has started a thread.
     let foreground = unsafe { Foreground::split(&modes) }?;
     let runtime = runtime()?;
@@ -154,8 +154,7 @@ impl Arguments {
             }
             None => None,
         };
-        let (root, folder) =
-            task.as_ref().map_or((root, workdir), |task| (task.root.clone(), task.root.join(&task.subdir)));
+        let (root, folder) = task.as_ref().map_or((root, workdir), |task| (task.root.clone(), task.folder()));
         Ok(Opening {
             root,
             folder,

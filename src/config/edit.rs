@@ -1,8 +1,7 @@
 //! Changes a settings file: under a lock, atomically, with its comments kept, and only into a valid one.
 
-use super::{Paths, parse, read};
-use crate::protocol::{Context, Error, ErrorKind, Result};
-use std::io::Write;
+use super::{Paths, files, parse, read};
+use crate::protocol::{Context, Error, Result};
 use std::path::{Path, PathBuf};
 use toml_edit::{DocumentMut, Item, Key, TableLike, Value};
 
@@ -38,9 +37,8 @@ pub fn set_member(file: &Path, key: &str, member: Value, is_in: bool) -> Result<
 /// Makes the project card's file unless it is there, and returns where it is.
 pub fn start_card(paths: &Paths, root: &Path) -> Result<PathBuf> {
     let file = paths.card(root);
-    Paths::create(&paths.project(root))?;
     if !file.exists() {
-        std::fs::write(&file, include_str!("card.toml"))?;
+        files::write(&file, include_str!("card.toml"))?;
     }
     Ok(file)
 }
@@ -60,8 +58,7 @@ pub fn reset(file: &Path) -> Result<Option<PathBuf>> {
 
 /// The parts of a dotted key, which may be quoted as in TOML.
 pub fn key_path(key: &str) -> Result<Vec<String>> {
-    let invalid =
-        |_| Error::new(format!("`{key}` is not a key")).hint("Write it like sandbox.ports.").kind(ErrorKind::Usage);
+    let invalid = |_| Error::usage(format!("`{key}` is not a key")).hint("Write it like sandbox.ports.");
     Ok(Key::parse(key).map_err(invalid)?.iter().map(|part| part.get().into()).collect())
 }
 
@@ -94,13 +91,5 @@ fn rewrite(file: &Path, key: &str, change: impl FnOnce(&mut dyn TableLike, &str)
         })
         .context(|| format!("`{key}` was not changed, since this would be wrong"))?;
 
-    let mut draft =
-        tempfile::NamedTempFile::new_in(folder).context(|| format!("cannot write in {}", folder.display()))?;
-    draft.write_all(text.as_bytes())?;
-    if let Ok(old) = file.metadata() {
-        draft.as_file().set_permissions(old.permissions())?;
-    }
-    draft.as_file().sync_all()?;
-    draft.persist(file)?;
-    Ok(())
+    files::write(file, text)
 }

@@ -1,6 +1,6 @@
 //! Finds skills and MCP servers: the user's own, and those of a project that are trusted.
 
-use super::{McpTable, Paths, Settings, Trust};
+use super::{McpTable, Paths, Settings, Trust, files};
 use crate::protocol::{Context, Error, Result, text};
 use serde::Deserialize;
 use std::collections::BTreeMap;
@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 
 /// Below the home folder and the project's alike. Of two skills with one name, the later wins.
 const SKILL_FOLDERS: [&str; 2] = [".claude/skills", ".agents/skills"];
-const LARGEST: u64 = 1 << 20;
 
 #[derive(Default)]
 pub struct Extensions {
@@ -69,17 +68,19 @@ fn skills_in(folder: &Path) -> Vec<(PathBuf, String)> {
     all
 }
 
-/// One that is too large has no text, and is refused for that.
+/// One that cannot be read has no text, and is refused for that.
 fn load(file: PathBuf) -> Option<(PathBuf, String)> {
-    let size = file.metadata().ok().filter(std::fs::Metadata::is_file)?.len();
-    let bytes = if size > LARGEST { Vec::new() } else { std::fs::read(&file).ok()? };
-    Some((file, encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n")))
+    let text = files::read_if_there(&file).transpose()?.unwrap_or_default();
+    Some((file, text.replace("\r\n", "\n")))
 }
 
 fn skill(file: &Path, content: &str) -> Result<(String, Skill)> {
     let parts = pattern!(r"(?s)\A\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\z)(.*)").captures(content);
-    let (_, [front, body]) =
-        parts.ok_or_else(|| Error::new("it has no front matter between two lines of ---, or is over 1 MiB"))?.extract();
+    let (_, [front, body]) = parts
+        .ok_or_else(|| {
+            Error::new("it has no front matter between two lines of ---, is over 1 MiB, or is not in UTF-8 or UTF-16")
+        })?
+        .extract();
     // Only these are read, each by itself: people leave colons unquoted, which YAML refuses.
     let field = |name: &str| {
         let mut lines = front.lines().skip_while(|line| !line.starts_with(&format!("{name}:")));
@@ -89,8 +90,8 @@ fn skill(file: &Path, content: &str) -> Result<(String, Skill)> {
         )
         .join("\n");
         let is_marked = value.trim_start().starts_with(['"', '\'', '|', '>']);
-        let parsed = is_marked.then(|| yaml_rust2::YamlLoader::load_from_str(&format!("it:{value}")).ok()).flatten();
-        let value = parsed.and_then(|all| Some(all.first()?["it"].as_str()?.to_owned())).unwrap_or(value);
+        let parsed = is_marked.then(|| files::yaml(&format!("it:{value}"))).flatten();
+        let value = parsed.and_then(|all| Some(all["it"].as_str()?.to_owned())).unwrap_or(value);
         Some(Vec::from_iter(value.split_whitespace()).join(" ")).filter(|value| !value.is_empty())
     };
     let folder = file.parent().unwrap_or(file);
@@ -159,6 +160,19 @@ mod tests {
             let (found, skill) =
                 skill("My skill/SKILL.md".as_ref(), &format!("---\n{front}\n---\nBody\n---\nMore\n")).unwrap();
             assert_eq!((&*found, &*skill.description, &*skill.body), (name, description, "Body\n---\nMore"));
+        }
+    }
+}
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::garbled;
+
+    proptest::proptest! {
+        #[test]
+        fn a_skills_name_is_one_word(text in garbled(&["---\nname: My skill\ndescription: >\n  Does: a thing\n---\nBody\n"])) {
+            assert!(skill("a/SKILL.md".as_ref(), &text).into_iter().all(|(name, _)| !name.contains([' ', '/', '\n'])));
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod edit;
 pub mod extensions;
+pub mod files;
 mod paths;
 mod schema;
 mod secret;
@@ -15,8 +16,8 @@ pub use secret::{KeySource, api_key, check_keyring, from_command, has_key, keep_
 pub use services::*;
 pub use trust::{Trust, revoke, trust};
 
-use crate::protocol::{Context, Error, Result, text};
-use std::io::Read;
+use crate::protocol::Result;
+use files::read_if_there as read;
 use std::path::{Path, PathBuf};
 use toml::{Table, Value};
 
@@ -90,57 +91,9 @@ pub fn project_file(root: &Path) -> PathBuf {
     root.join(".muster.toml")
 }
 
-fn read(file: &Path) -> Result<Option<String>> {
-    // A repository can make its file a link to a device that never ends.
-    if !file.is_file() {
-        return Ok(None);
-    }
-    std::fs::read_to_string(file).map(Some).context(|| format!("cannot read {}", file.display()))
-}
-
 /// Checks a file against the schema by itself, so that a fault is reported with its own line.
 fn parse(text: &str, file: &Path) -> Result<Table> {
-    let explain = |error: toml::de::Error| {
-        let line = text::line_at(text, error.span().map_or(0, |span| span.start));
-        fault(format!("{}, line {line}", file.display()), error.message())
-    };
-    toml::from_str::<Settings>(text).map_err(explain)?;
-    text.parse().map_err(explain)
-}
-
-/// With a suggestion, where serde's `message` is about a mistyped key.
-pub fn fault(place: String, message: &str) -> Error {
-    let mut names = message.split('`').skip(1).step_by(2);
-    let meant = names.next().filter(|_| message.starts_with("unknown")).and_then(|given| text::nearest(given, names));
-    let error = |message: &str| Error::new(format!("{place}: {}", message.trim()));
-    match meant {
-        Some(name) => {
-            error(message.split(", expected").next().unwrap_or(message)).hint(format!("Did you mean `{name}`?"))
-        }
-        None => error(message).hint("Correct that line and try again."),
-    }
-}
-
-/// A JSON file that the user names, which may be a pipe.
-pub fn read_json<T: serde::de::DeserializeOwned>(file: &Path) -> Result<T> {
-    const LARGEST: u64 = 1 << 20;
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(file).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes));
-    if read.context(|| format!("cannot read {}", file.display()))? as u64 > LARGEST {
-        return Err(Error::new(format!("{} is over 1 MiB", file.display())));
-    }
-    serde_json::from_str(&decode(&bytes).context(|| format!("cannot read {}", file.display()))?).map_err(|error| {
-        let message = error.to_string();
-        fault(
-            format!("{}, line {}", file.display(), error.line()),
-            message.rsplit_once(" at line").map_or(&message, |it| it.0),
-        )
-    })
-}
-
-fn decode(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>> {
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    if is_malformed { Err(Error::new("it is not UTF-8")) } else { Ok(text) }
+    files::toml::<Settings>(text, file.display()).and_then(|_| files::toml(text, file.display()))
 }
 
 fn overlay(table: &mut Table, upper: Table) {
@@ -148,7 +101,11 @@ fn overlay(table: &mut Table, upper: Table) {
         match (table.get_mut(&key), value) {
             // A set of checks is one definition of "passes"; two sets do not mix.
             (Some(Value::Table(lower)), Value::Table(upper)) if key != "checks" => overlay(lower, upper),
-            (Some(Value::Array(lower)), Value::Array(upper)) if key != "command" => lower.extend(upper),
+            (Some(Value::Array(lower)), Value::Array(upper))
+                if key != "command" && !(key == "copy" && upper.is_empty()) =>
+            {
+                lower.extend(upper)
+            }
             (_, value) => drop(table.insert(key, value)),
         }
     }

@@ -213,6 +213,8 @@ pub struct ProviderTable {
     pub key_file: PathBuf,
     #[serde(skip)]
     pub lent_key: Option<String>,
+    /// In seconds.
+    pub silence: Option<std::num::NonZeroU32>,
     pub quirks: Option<Quirks>,
     pub models: BTreeMap<String, ModelTable>,
 }

@@ -1,9 +1,8 @@
 //! Finds a provider's key, and keeps one for it.
 
-use super::{KeyStore, Paths, ProviderTable};
+use super::{KeyStore, ProviderTable};
 use crate::protocol::{Context, Error, ErrorKind, Result, text};
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -96,12 +95,7 @@ pub async fn keep_key(name: &str, provider: &ProviderTable, store: KeyStore, key
     if store == KeyStore::Keyring {
         return in_keyring(name, move |entry| entry.set_password(&key)).await;
     }
-    let folder = provider.key_file.parent().unwrap_or(&provider.key_file);
-    Paths::create(folder)?;
-    // It is the owner's alone from its first byte.
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.write_all(key.as_bytes())?;
-    Ok(draft.persist(&provider.key_file).map(drop)?)
+    super::files::write(&provider.key_file, key)
 }
 
 /// One that is gone already counts as removed.

@@ -43,9 +43,9 @@ pub fn trust(paths: &Paths, root: &Path) -> Result<Vec<(PathBuf, String)>> {
             .hint("Only those need trust."));
     }
     settings.as_ref().map(|text| parse(text, &file)).transpose()?;
-    Paths::create(&paths.project(root))?;
     let [copy, list] = records(paths, root);
-    std::fs::write(copy, settings.as_deref().unwrap_or_default()).and(std::fs::write(list, marks(&others)))?;
+    super::files::write(&copy, settings.as_deref().unwrap_or_default())
+        .and(super::files::write(&list, marks(&others)))?;
     Ok(settings.map(|text| (file, text)).into_iter().chain(others).collect())
 }
 

@@ -54,7 +54,7 @@ impl Live {
             Kind::External(_) => {
                 // Its own record holds a memory that has been taken out of Muster's.
                 if self.engine.store.epoch(self.id)?.is_over {
-                    self.end_conversation().await.and(self.engine.store.close_epoch(self.id))?;
+                    self.end_conversation().await.and(self.engine.store.prolong_epoch(self.id))?;
                 }
                 return Ok(Box::new(self.external(rules).await?));
             }

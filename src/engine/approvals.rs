@@ -12,6 +12,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 use tokio::sync::oneshot;
 
+/// In a task's record. Its transcript has them all.
+const MOST_DENIALS: usize = 100;
+
 #[derive(Default)]
 pub struct Queue {
     /// An id is never used twice, so an answer cannot reach a later request.
@@ -141,7 +144,9 @@ impl Live {
             permission.action(),
             text::headline(&permission.subject(), 200)
         );
-        self.lineage().try_for_each(|live| live.update(|task| task.denials.push(denial.clone())))?;
+        self.lineage().try_for_each(|live| {
+            live.update(|task| task.denials.extend((task.denials.len() < MOST_DENIALS).then(|| denial.clone())))
+        })?;
         Ok(Err(denial))
     }
 

@@ -3,7 +3,7 @@
 use super::Live;
 use crate::protocol::{Change, Error, Result, Task, Tone, TreeId, text};
 use crate::store::Posting;
-use crate::workspace::{OnConflict, blocking};
+use crate::workspace::{Merged, OnConflict, blocking};
 use std::sync::Arc;
 
 pub enum Written {
@@ -22,20 +22,51 @@ impl Live {
         step: Change,
         allows: impl FnOnce(&Change) -> bool + Send + 'static,
     ) -> Result<Written> {
+        self.roll_back_cut_write().await?;
         let live = self.clone();
-        blocking(move || {
+        let written = blocking(move || {
             let mut outcome = None;
             let merged = live.workspace().project.apply(&step, |checkout| {
                 let is_allowed = allows(checkout);
                 outcome = Some(if is_allowed { Written::Done } else { Written::Refused }(checkout.clone()));
                 live.update(|task| task.writing = is_allowed.then(|| checkout.clone())).map(|()| is_allowed)
             });
-            match merged {
-                Ok(merged) => Ok(outcome.unwrap_or(Written::Conflict(merged.conflicts))),
-                Err(error) => live.update(|task| task.writing = None).and(Err(error)),
+            merged.map(|merged| outcome.unwrap_or(Written::Conflict(merged.conflicts)))
+        });
+        self.or_roll_back(written.await).await
+    }
+
+    /// Brings `step` into the task's files, and stores the result as head on `base`. A crash or a failure leaves both or neither.
+    /// Callers hold `moving`, and have stored a snapshot just before.
+    pub(super) async fn rework(
+        &self,
+        step: Change,
+        on_conflict: OnConflict,
+        base: TreeId,
+        also: impl FnOnce(&mut Task),
+    ) -> Result<Merged> {
+        self.roll_back_cut_write().await?;
+        let (live, before) = (self.engine.owned(self.id), self.change()?.head);
+        let record = move |written: &Change| {
+            live.iter().try_for_each(|live| live.update(|task| task.writing = Some(written.clone()))).map(|()| true)
+        };
+        let merged = self.or_roll_back(self.workspace().merge(step, on_conflict, record).await).await?;
+        if !merged.is_refused(on_conflict) {
+            let stored = self.conclude_write(Change { base, head: merged.tree.clone() }, Posting::Nothing, also).await;
+            if stored.is_err() && self.change()?.head == before {
+                self.workspace().go_back(before).await?;
             }
-        })
-        .await
+            stored?;
+        }
+        Ok(merged)
+    }
+
+    /// A write that cannot be put on record is taken back. If that fails too, the intent stays for the next start.
+    pub(super) async fn or_roll_back<T>(&self, outcome: Result<T>) -> Result<T> {
+        if outcome.is_err() {
+            self.roll_back().await.ok();
+        }
+        outcome
     }
 
     /// Stores what the write means for the task, in one step with the end of the intent.
@@ -54,14 +85,20 @@ impl Live {
             };
             also(task);
         };
-        self.move_and(change, alter, |task| self.engine.store.post(task, &posting)).await.map(drop)
+        self.or_roll_back(self.move_and(change, alter, |task| self.engine.store.post(task, &posting)).await.map(drop))
+            .await
+    }
+
+    /// If there was a write to take back, it returns the files that the user has edited since.
+    async fn roll_back(&self) -> Result<Option<Vec<String>>> {
+        let Some(written) = self.task().writing else { return Ok(None) };
+        let project = self.workspace().project.clone();
+        let edited = blocking(move || project.roll_back(&written)).await?.conflicts;
+        self.update(|task| task.writing = None).map(|()| Some(edited))
     }
 
     pub(super) async fn roll_back_cut_write(&self) -> Result<()> {
-        let Some(written) = self.task().writing else { return Ok(()) };
-        let project = self.workspace().project.clone();
-        let edited = blocking(move || project.roll_back(&written)).await?.conflicts;
-        self.update(|task| task.writing = None)?;
+        let Some(edited) = self.roll_back().await? else { return Ok(()) };
         let rest = if edited.is_empty() {
             String::new()
         } else {

@@ -4,10 +4,10 @@ use super::{Engine, Live, locked};
 use crate::agent::Kind;
 use crate::memory::{knowledge::Library, persona};
 use crate::protocol::{
-    ChoreState, Command, Error, ErrorKind, Event, Options, Overview, Reply, Result, SlashCommand, Task, TaskId,
-    Tidings, now_ms, text,
+    ChoreState, Command, Error, Event, Options, Overview, Reply, Result, SlashCommand, Task, TaskId, Tidings, now_ms,
+    text,
 };
-use crate::workspace::{Location, Objects};
+use crate::workspace::{LARGEST_SHOWN, Location, Objects};
 use crate::{process, provider, tools};
 use std::path::Path;
 use std::sync::Arc;
@@ -324,7 +324,10 @@ impl Engine {
                 Reply::Patch(self.with_objects(task, move |objects| objects.patch(&change)).await?)
             }
             Command::Text { task, tree, path } => {
-                Reply::Text(self.with_objects(task, move |objects| Ok(objects.text(&tree, path.as_ref()))).await?)
+                let read = move |objects: &Objects| {
+                    Ok(objects.text(&tree, path.as_ref()).filter(|it| it.len() <= LARGEST_SHOWN))
+                };
+                Reply::Text(self.with_objects(task, read).await?)
             }
             Command::Review { task } => Reply::Review(self.store.review(task)?),
             Command::Turns { task } => Reply::Turns(self.store.turns(task)?),
@@ -343,7 +346,7 @@ impl Engine {
 
     pub(super) fn create_root(self: &Arc<Self>, folder: &Path, prompt: String, options: Options) -> Result<Arc<Live>> {
         if prompt.trim().is_empty() {
-            return Err(Error::new("the task is empty").hint("Say what to do.").kind(ErrorKind::Usage));
+            return Err(Error::usage("the task is empty").hint("Say what to do."));
         }
         tools::check_names(options.tools.as_deref().unwrap_or_default())?;
         let Location { root, subdir } = self.locate(folder)?;

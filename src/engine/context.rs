@@ -96,7 +96,7 @@ impl Live {
     }
 
     fn covered(&self) -> Result<ItemId> {
-        Ok(self.engine.store.outline(self.id, None)?.summaries.last().map_or(ItemId(0), |it| it.last))
+        Ok(self.engine.store.outline(self.id, None)?.covered())
     }
 
     /// Some rounds are neither in the request nor in a summary.

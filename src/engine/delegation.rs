@@ -173,7 +173,7 @@ impl Live {
         }
         let before = self.catch_up_while_moving().await?;
         self.engine.store.add_snapshot(self.id, &format!("merging task {id}"), &before)?;
-        let merged = self.workspace().merge(step.base.clone(), step.head.clone(), OnConflict::Refuse).await?;
+        let merged = self.rework(step.clone(), OnConflict::Refuse, before.base, |_| {}).await?;
         if !merged.conflicts.is_empty() {
             let patch = self.with_objects(move |objects| objects.patch(&step)).await?;
             let (files, patch) = (text::some_of(&merged.conflicts), String::from_utf8_lossy(&patch));
@@ -183,7 +183,6 @@ impl Live {
             );
             return Ok(Outcome::failed(format!("task {id} · conflict"), text));
         }
-        self.move_to(Change { base: before.base, head: merged.tree }).await?;
         child.update(|task| task.merged = Some(step.head.clone()))?;
         child.look_for_clashes().await?;
         Ok(Outcome::ok(

@@ -120,6 +120,7 @@ impl Live {
         let stopped = || Error::new("git was stopped").hint("See `git status` for how far it got.");
         let sent = cancel.run_until_cancelled(self.hand_to_git(&parcel, &delivery, &message, &mut decided)).await;
         if let Err(error) = sent.unwrap_or_else(|| Err(stopped())) {
+            decided.summary.extend(self.finish_cut_commit().await.ok().flatten());
             let done = if landed.is_some() && decided.summary.is_empty() {
                 "The change is accepted, but not committed."
             } else {
@@ -270,7 +271,7 @@ impl Live {
         decided: &mut Decided,
     ) -> Result<()> {
         let Parcel { git, content, .. } = parcel;
-        let (store, branch) = (&self.engine.store, parcel.branch.as_deref().unwrap_or("a detached HEAD"));
+        let branch = parcel.branch.as_deref().unwrap_or("a detached HEAD");
         decided.stat = self.stat(content).await?;
         if delivery.branch.is_some() {
             let (commit, count) = self.make_branch(parcel, branch, message).await?;
@@ -279,11 +280,12 @@ impl Live {
                 format!("The branch {branch} has {} in {commits}. Your checkout is as it was.", decided.stat);
             decided.commit = Some(commit);
         } else if content.base != content.head {
-            let (commit, altered) = self.lending_terminal(|terminal| git.commit(content, message, terminal)).await?;
+            let record = |intent| self.update(|task| task.committing = Some(intent));
+            let (commit, altered) =
+                self.lending_terminal(|terminal| git.commit(content, message, terminal, record)).await?;
             let altered = (!altered.is_empty()).then(|| text::some_of(&altered));
             decided.caveats.extend(altered.map(|files| format!("A hook changed the commit in {files}, and may have added your other edits there: git show {commit:.7}")));
-            store.recommit(self.id, None, Some(&commit))?;
-            self.update(|task| task.commits.clear())?;
+            self.note_commit(&commit)?;
             decided.summary = format!("Committed {} to {branch} as {commit:.7}.", decided.stat);
             decided.commit = Some(commit);
         }
@@ -303,6 +305,21 @@ impl Live {
             .then(|| format!("Not committed, since git ignores it: {}.", text::some_of(&parcel.left_out)));
         decided.caveats.extend(left_out);
         Ok(())
+    }
+
+    fn note_commit(&self, commit: &str) -> Result<()> {
+        self.engine.store.recommit(self.id, None, Some(commit))?;
+        self.update(|task| (task.commits, task.committing) = Default::default())
+    }
+
+    /// After a crash or a stop. Says so if the commit was made.
+    pub(super) async fn finish_cut_commit(&self) -> Result<Option<String>> {
+        let Some(intent) = self.task().committing else { return Ok(None) };
+        let made = async { Git::open(self.workspace().project.clone()).await?.finish_commit(&intent).await }.await;
+        match made.inspect_err(|_| drop(self.update(|task| task.committing = None)))? {
+            Some(commit) => self.note_commit(&commit).map(|()| Some(format!("Git had made the commit {commit:.7}."))),
+            None => self.update(|task| task.committing = None).map(|()| None),
+        }
     }
 
     /// Returns its tip, and how many commits it got.

@@ -4,8 +4,8 @@ use super::commands::new_task;
 use super::{Engine, Live, locked};
 use crate::config::{self, McpTable};
 use crate::protocol::{
-    Answer, Bookmark, Bookmarked, Entry, Error, ErrorKind, Event, FurtherKind, HostServer, Hosting, ItemId, Options,
-    Outcome, Request, Result, Selection, Task, ToolSpec, text,
+    Answer, Bookmark, Bookmarked, Entry, Error, Event, FurtherKind, HostServer, Hosting, ItemId, Options, Outcome,
+    Request, Result, Selection, Task, ToolSpec, text,
 };
 use crate::tools::{self, further::Kit};
 use crate::workspace::Location;
@@ -23,7 +23,7 @@ impl Engine {
     }
 
     pub(super) fn lend_key(&self, folder: &Path, provider: &str, key: Option<String>) -> Result<()> {
-        let unknown = || Error::new(format!("there is no provider `{provider}`")).kind(ErrorKind::Usage);
+        let unknown = || Error::usage(format!("there is no provider `{provider}`"));
         crate::provider::table(&self.settings(folder)?, provider)
             .ok_or_else(unknown)
             .map(|_| config::lend_key(provider, key))

@@ -21,7 +21,7 @@ const AWAY: &str = "The user is away, so nobody can answer or approve. Your chan
 
 impl Engine {
     pub(super) fn add_to_backlog(&self, folder: &Path, text: &str) -> Result<Chore> {
-        let empty = || Error::new("the task is empty").hint("Say what to do.").kind(ErrorKind::Usage);
+        let empty = || Error::usage("the task is empty").hint("Say what to do.");
         let key = format!("{} {}", now_ms(), fastrand::u32(..));
         let add = |text| self.store.add_chore(&self.locate(folder)?.root, ChoreKind::Backlog, &key, text);
         Some(text.trim()).filter(|text| !text.is_empty()).map(add).transpose()?.flatten().ok_or_else(empty)
@@ -175,7 +175,7 @@ impl Live {
     async fn do_chore(self: &Arc<Self>, chore: &Chore, is_new: bool) -> Result<()> {
         self.forget_rules();
         let note = match chore.kind {
-            _ if !is_new => "Your last turn was cut short. Carry on with it.".into(),
+            _ if !is_new => super::turn::CARRY_ON.into(),
             ChoreKind::Checks => {
                 self.check_unchanged().await?;
                 let Some(failures) =
@@ -208,7 +208,9 @@ impl Live {
         self.control().allowed.clear();
         self.engine.store.save_chore(&Chore { state, ..chore })?;
         self.update(|task| task.unasked = None)?;
-        if self.task().closed || !self.engine.is_attended() { self.engine.release(self).await } else { Ok(()) }
+        let task = self.task();
+        let is_spent = !task.has_pending_change() && task.queued.is_empty() && self.is_at_rest();
+        if task.closed || is_spent || !self.engine.is_attended() { self.engine.release(self).await } else { Ok(()) }
     }
 
     /// The task is the user's from here on, so idle work leaves it alone.

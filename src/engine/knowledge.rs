@@ -3,7 +3,7 @@
 use super::Engine;
 use crate::memory::knowledge::Library;
 use crate::memory::{answer, persona};
-use crate::protocol::{Audience, Cited, Error, ErrorKind, Filing, Found, Passage, Result, Viewpoint};
+use crate::protocol::{Audience, Cited, Error, Filing, Found, Passage, Result, Viewpoint};
 use crate::store::Documents;
 use crate::workspace::blocking;
 use std::path::Path;
@@ -48,7 +48,7 @@ impl Engine {
         limit: usize,
     ) -> Result<Found<Passage>> {
         if query.trim().is_empty() {
-            return Err(Error::new("the query is empty").kind(ErrorKind::Usage));
+            return Err(Error::usage("the query is empty"));
         }
         let query = self.query(query, &self.settings(folder)?).await;
         self.with_library(folder, move |library| library.search(&query, &audiences, within.as_deref(), limit)).await

@@ -87,6 +87,7 @@ impl Live {
     }
 
     fn check_branch(&self) -> Result<()> {
+        self.workspace().project.check_is_workable()?;
         let (task, branch) = (self.task(), self.workspace().project.branch());
         match task.options.in_place || branch == task.branch {
             true => Ok(()),
@@ -142,7 +143,8 @@ impl Live {
                 }
                 Written::Done(checkout) => {
                     let evidence = evidence.filter(|_| tolerated.is_some() || checkout.head == step.head);
-                    let checkout = self.record_landing(before, checkout, step, selection).await?;
+                    let checkout =
+                        self.or_roll_back(self.record_landing(before, checkout, step, selection).await).await?;
                     drop(moving);
                     self.close_rivals().await?;
                     return self.describe_landing(step, &checkout, evidence).await.map(Landing::Done);

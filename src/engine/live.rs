@@ -66,6 +66,10 @@ pub struct Control {
     pub is_turn_new: bool,
     /// The turn that begins is a visit to the agent's own client.
     pub opens_client: bool,
+    /// The user's editor or shell is in its workspace.
+    pub is_visited: bool,
+    /// It is being recovered or released, and takes no command.
+    pub is_passing: bool,
     /// The turn is this command of the user's.
     pub command: Option<String>,
     pub repairs: Repairs,
@@ -301,16 +305,15 @@ impl Live {
         save: impl FnOnce(&Task) -> Result<()>,
     ) -> Result<Change> {
         let stat = self.stat(&change).await?;
-        let (before, saved) = {
+        let before = {
             let mut record = locked(&self.record);
-            let before = record.change.replace(change.clone());
-            record.stat = stat;
-            alter(&mut record);
-            let saved = save(&record);
-            self.engine.bus.publish(Event::Task { task: Box::new(record.clone()) });
-            (before, saved)
+            // What the store does not take must not hold in memory either.
+            let mut moved = Task { change: Some(change.clone()), stat, ..record.clone() };
+            alter(&mut moved);
+            save(&moved)?;
+            self.engine.bus.publish(Event::Task { task: Box::new(moved.clone()) });
+            std::mem::replace(&mut *record, moved).change
         };
-        saved?;
         if before.is_some_and(|old| old.head != change.head) {
             self.cancel_checks(Slot::Head);
             self.update(|task| drop(task.landing_checks.take_if(|run| run.verdict().is_some())))?;

@@ -138,7 +138,7 @@ impl Engine {
 
     pub(super) fn correct_summary(&self, task: TaskId, node: Option<SummaryId>, text: &str) -> Result<()> {
         if text.trim().is_empty() || text.len() > 8000 {
-            return Err(Error::new("a summary takes from 1 to 8,000 bytes").kind(crate::protocol::ErrorKind::Usage));
+            return Err(Error::usage("a summary takes from 1 to 8,000 bytes"));
         }
         self.store.correct_summary(self.task(task)?.id, node, text.trim())?;
         self.bus.publish(Event::Remembered);

@@ -13,10 +13,12 @@ mod console;
 mod context;
 mod delegation;
 mod delivery;
+mod disk;
 mod further;
 mod github;
 mod hosting;
 mod idle;
+mod installs;
 mod issues;
 mod journal;
 mod knowledge;
@@ -197,7 +199,10 @@ impl Engine {
 
     fn project(&self, root: &Path) -> Arc<Project> {
         let new = || Arc::new(Project::new(root.into(), self.setup.paths.clone()));
-        locked(&self.projects).entry(root.into()).or_insert_with(new).clone()
+        let mut projects = locked(&self.projects);
+        // `git init` may have been run since.
+        projects.retain(|known, project| known != root || project.is_repository() || !root.join(".git/HEAD").exists());
+        projects.entry(root.into()).or_insert_with(new).clone()
     }
 
     fn rules(&self, root: &Path) -> Result<Rules> {

@@ -83,7 +83,7 @@ impl Engine {
 
     /// Those that the user's own message names.
     pub(super) fn images_in(&self, message: &str, task: &Task) -> Result<Vec<Image>> {
-        let (mut images, folder) = (Vec::new(), task.root.join(&task.subdir));
+        let (mut images, folder) = (Vec::new(), task.folder());
         for name in text::mentions(message).filter(|name| is_image_name(name)) {
             let path = crate::config::resolve(&name, &folder);
             if path.is_file() && self.takes_images(&task.root, &task.options) {

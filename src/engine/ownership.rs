@@ -20,7 +20,7 @@ impl Engine {
 
     /// Takes the task over, with those above it, unless another process has it.
     pub(super) async fn own(self: &Arc<Self>, id: TaskId) -> Result<Arc<Live>> {
-        if let Some(live) = self.owned(id) {
+        if let Some(live) = self.owned(id).filter(|live| !live.lineage().any(|it| it.control().is_passing)) {
             return Ok(live);
         }
         let _adoption = self.adoption.lock().await;
@@ -39,11 +39,13 @@ impl Engine {
             // Read again under the lock: the last owner may have written in between.
             let live = Live::new(self, self.store.task(id)?, parent, lock);
             if !self.store.claim_task(id)? {
+                live.control().is_passing = true;
                 // Still claimed, it is tried again later, and its folder stays out of the pool.
                 live.recover()
                     .await
                     .inspect_err(|_| drop(locked(&self.tasks).remove(&id)))
                     .context(|| format!("cannot recover task {id}"))?;
+                live.control().is_passing = false;
             }
             self.bus.publish(Event::Task { task: Box::new(live.task()) });
             Ok(live)
@@ -95,14 +97,25 @@ impl Engine {
         if !self.is_attended() && root.is_at_rest() {
             root.await_summary().await;
         }
-        root.stop().await;
+        // A message may slip in after the stop.
+        let _adoption = loop {
+            root.stop().await;
+            let adoption = self.adoption.lock().await;
+            let mut control = root.control();
+            if control.turn.is_none() {
+                control.is_passing = true;
+                break adoption;
+            }
+        };
         let family: Vec<_> = locked(&self.tasks).values().filter(|live| live.root().id == root.id).cloned().collect();
         let mut outcome = Ok(());
         for live in family.iter().rev() {
             live.update(|task| (task.clashes, task.unasked, task.looped) = Default::default())
                 .and(self.store.abandon_chores(live.id))
                 .ok();
-            outcome = outcome.and(live.release_workspace().await.and_then(|()| self.store.release_task(live.id)));
+            // While it stays claimed, the next start takes back a write that could not be.
+            let release = |()| if live.task().writing.is_some() { Ok(()) } else { self.store.release_task(live.id) };
+            outcome = outcome.and(live.release_workspace().await.and_then(release));
             live.stop_summary();
             live.gone.cancel();
             locked(&self.tasks).remove(&live.id);
@@ -111,7 +124,8 @@ impl Engine {
     }
 
     pub(super) async fn recover_orphans(self: &Arc<Self>) -> Result<()> {
-        crate::provider::abandon_dead_calls(&self.store, &self.setup.paths)?;
+        // On a full disk, what only reads must still work.
+        crate::provider::abandon_dead_calls(&self.store, &self.setup.paths).ok();
         let mut roots = Vec::new();
         for id in self.store.claimed_tasks()? {
             let is_orphan = self.owned(id).is_none();
@@ -136,6 +150,10 @@ impl Live {
             "Outcome unknown: Muster ended while this call ran. Check its effect before you repeat it.",
         )?;
         self.roll_back_cut_write().await?;
+        let unknown = |error| Some(format!("Muster ended while git committed. See `git status`, since {error}"));
+        if let Some(news) = self.finish_cut_commit().await.unwrap_or_else(unknown) {
+            self.notify(Tone::Warning, news)?;
+        }
         self.update(|task| {
             if task.state.is_live() {
                 task.state = State::Interrupted;
@@ -173,6 +191,7 @@ impl Live {
     pub(super) async fn release_workspace(&self) -> Result<()> {
         let _moving = self.moving.lock().await;
         let workspace = self.workspace();
+        self.guest.dismiss(&self.bench).await;
         workspace.end_commands().await;
         if let Some(Change { base, .. }) = self.task().change.filter(|_| !self.task().options.in_place) {
             self.move_to(Change { base, head: workspace.snapshot().await? }).await?;

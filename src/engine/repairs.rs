@@ -42,7 +42,7 @@ impl Live {
     pub(super) fn mend(self: &Arc<Self>) -> Result<()> {
         let task = self.task();
         self.check_has_model()?;
-        let run = task.landing_checks.as_ref().or(task.current_verification());
+        let run = task.latest_checks();
         let nothing = || Error::new("no failure or flag is there for the agent to mend");
         let note = run.and_then(|run| verify::repair::note(run, Wanted::Everything)).ok_or_else(nothing)?;
         let scope = "These results are for the tree that the user tried to land: their checkout with the part of your change that they chose.\n";

@@ -25,10 +25,9 @@ impl Live {
         if let Some(trial) = self.task().trial {
             self.change_trial(self.carry(&trial.head, &step).await?, "rejected").await?;
         }
-        let merged = self.workspace().merge(head.clone(), kept.clone(), OnConflict::Refuse).await?;
+        let merged = self.rework(step.clone(), OnConflict::Refuse, before.base, |_| {}).await?;
         refuse_overlap(&merged.conflicts, "rejected", "Look at the diff again.")?;
         self.drop_landing_checks()?;
-        self.move_to(Change { base: before.base, head: merged.tree }).await?;
         self.carry_turn_base(&step).await?;
         self.carry_marks(&selection).await?;
         drop(moving);
@@ -84,12 +83,15 @@ impl Live {
             Written::Done(_) => {}
         }
         let step = landing.accepted.reversed();
-        let base = self.carry(&before.base, &step).await?;
-        self.conclude_write(Change { base: base.clone(), head: before.head }, Posting::Revert(landing.id), |_| {})
-            .await?;
+        let base = self.or_roll_back(self.carry(&before.base, &step).await).await?;
+        // In place, the checkout's files are the task's.
+        let head = match self.task().options.in_place {
+            true => self.or_roll_back(self.workspace().snapshot().await).await?,
+            false => before.head,
+        };
+        self.conclude_write(Change { base: base.clone(), head }, Posting::Revert(landing.id), |_| {}).await?;
         self.drop_landing_checks()?;
-        let head = self.workspace().merge(step.base.clone(), step.head.clone(), OnConflict::KeepOurs).await?.tree;
-        self.move_to(Change { base, head }).await?;
+        self.rework(step.clone(), OnConflict::KeepOurs, base, |_| {}).await?;
         self.carry_turn_base(&step).await?;
         self.tell_agent(format!(
             "The user undid your accepted changes to {}. They are gone from your files too.",

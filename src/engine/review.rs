@@ -173,10 +173,12 @@ impl Live {
             self.notify(Tone::Info, "Its servers stop, since they could change what your editor or shell runs.")?;
         }
         workspace.provide(self.provisions()?).await;
-        workspace.open_to_user().await
+        workspace.replace_lost_folder().await?;
+        workspace.open_to_user().await.inspect(|_| self.control().is_visited = true)
     }
 
     pub(super) async fn leave(self: &Arc<Self>) -> Result<()> {
+        self.control().is_visited = false;
         let before = self.change()?.head;
         let edits = Change { base: before, head: self.catch_up().await?.head };
         self.take_stock().await?;

@@ -32,8 +32,7 @@ impl Live {
         let before = self.catch_up_while_moving().await?;
         self.engine.store.add_snapshot(self.id, "rewind", &before)?;
         let (change, notes) = self.state_at(&turn, &before).await?;
-        let head = self.workspace().merge(before.head, change.head, OnConflict::KeepOurs).await?.tree;
-        self.move_to(Change { base: change.base, head }).await?;
+        self.rework(Change { base: before.head, head: change.head }, OnConflict::KeepOurs, change.base, |_| {}).await?;
         self.drop_landing_checks()?;
         self.engine.store.cut_conversation(self.id, turn.item)?;
         self.end_conversation().await?;

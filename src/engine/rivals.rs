@@ -1,7 +1,7 @@
 //! Tasks that work on one project at once: those that race, and those whose changes would conflict.
 
 use super::{Engine, Live};
-use crate::protocol::{Change, Error, ErrorKind, Options, Result, Task, TaskId, Tone, text};
+use crate::protocol::{Change, Error, Options, Result, Task, TaskId, Tone, text};
 use crate::workspace::{Objects, OnConflict};
 use std::path::Path;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ const MOST_ENTRANTS: usize = 8;
 impl Engine {
     /// A ceiling is for the whole race, so each entrant gets its share.
     pub(super) fn race(self: &Arc<Self>, folder: &Path, prompt: String, entrants: Vec<Options>) -> Result<Vec<Task>> {
-        let usage = |message: String| Err(Error::new(message).kind(ErrorKind::Usage));
+        let usage = |message: String| Err(Error::usage(message));
         if !(2..=MOST_ENTRANTS).contains(&entrants.len()) {
             return usage(format!("a race takes 2 to {MOST_ENTRANTS} agents or models"));
         }
@@ -70,7 +70,8 @@ impl Live {
         for (id, ours, theirs) in
             others.into_iter().filter_map(|other| Some((other.id, task.change.clone()?, other.change?)))
         {
-            let files = self.with_objects(move |objects| conflicts(objects, &ours, &theirs)).await?;
+            // The other's snapshots may be gone, which is no fault of this task.
+            let files = self.with_objects(move |objects| conflicts(objects, &ours, &theirs)).await.unwrap_or_default();
             clashes.extend((!files.is_empty()).then_some((id, files)));
         }
         for id in task.clashes.iter().filter(|id| !clashes.iter().any(|(other, _)| other == *id)) {

@@ -47,7 +47,7 @@ impl Engine {
             }
             _ => None,
         };
-        fault.map_or(Ok(()), |fault| Err(Error::new(fault).kind(ErrorKind::Usage)))?;
+        fault.map_or(Ok(()), |fault| Err(Error::usage(fault)))?;
         rules(allow).and(self.rules(&root)?.kind(options))?;
         timing.zone = timing.zone.or(jiff::tz::TimeZone::system().iana_name().map(Into::into));
         let (first_ms, due_ms) = timing::start(&timing, now_ms())?;
@@ -190,7 +190,7 @@ impl Engine {
 }
 
 fn rules(written: &[String]) -> Result<Vec<Rule>> {
-    written.iter().map(|rule| rule.parse().map_err(|why| Error::new(why).kind(ErrorKind::Usage))).collect()
+    written.iter().map(|rule| rule.parse().map_err(|why| Error::usage(why))).collect()
 }
 
 impl Live {

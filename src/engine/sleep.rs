@@ -2,7 +2,7 @@
 
 use super::{Engine, locked};
 use crate::memory::context;
-use crate::protocol::{Error, Event, ItemId, Result, SleepStage, Slept, Task, Viewpoint};
+use crate::protocol::{Error, Event, Result, SleepStage, Slept, Task, Viewpoint};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
@@ -93,7 +93,7 @@ impl Engine {
     async fn shrink(self: &std::sync::Arc<Self>, task: &Task) -> Result<bool> {
         let Some(window) = task.context.and_then(|context| context.window) else { return Ok(false) };
         let room = context::room(window, 6000);
-        let covered = self.store.outline(task.id, None)?.summaries.last().map_or(ItemId(0), |it| it.last);
+        let covered = self.store.outline(task.id, None)?.covered();
         let items = self.store.items_after(task.id, covered, usize::MAX)?;
         match context::surplus(&items, (room / 8).min(30_000)) {
             count if context::weight(&items[..count]) < 2 * context::share(room) => Ok(false),

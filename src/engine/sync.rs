@@ -1,7 +1,7 @@
 //! Sync: moves a task's base to the checkout as it is now, and carries its change along.
 
 use super::Live;
-use crate::protocol::{Change, Error, Result, Tone, text};
+use crate::protocol::{Change, Error, Result, Task, Tone, text};
 use crate::workspace::OnConflict;
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
@@ -88,10 +88,10 @@ impl Live {
         let (before, checkout) = (self.refresh_while_moving().await?, self.look_at_checkout().await?);
         let (now, trial) = (checkout.base.clone(), (checkout.base != checkout.head).then_some(checkout));
         self.engine.store.add_snapshot(self.id, "sync", &before)?;
-        let merged = self.workspace().merge(before.base.clone(), now.clone(), OnConflict::Mark).await?;
-        let (change, save) =
-            (Change { base: now.clone(), head: merged.tree }, |task: &_| self.engine.store.save_task(task));
-        self.move_and(change, |task| (task.branch, task.trial) = (branch, trial), save).await?;
+        let (step, follow) = (Change { base: before.base.clone(), head: now.clone() }, |task: &mut Task| {
+            (task.branch, task.trial) = (branch, trial)
+        });
+        let merged = self.rework(step, OnConflict::Mark, now.clone(), follow).await?;
         self.carry_turn_base(&Change { base: before.base.clone(), head: now.clone() }).await?;
         if now != before.base {
             let mut note = format!(

@@ -113,3 +113,17 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn a_moment_has_a_digit(text in soup("in 2h 30m 9 :00 - 2030-01-01 T Z + pm 31 d . 1e9")) {
+            let now = "2030-01-01T00:00Z[UTC]".parse().unwrap();
+            assert!(moment(&text, &now, None).is_err() || text.contains(|c: char| c.is_ascii_digit()));
+        }
+    }
+}

@@ -3,13 +3,15 @@
 use super::delegation::News;
 use super::{Live, Watch};
 use crate::process;
-use crate::protocol::{Error, ErrorKind, Result, State, Tone, now_ms};
+use crate::protocol::{Error, Result, State, Tone, now_ms};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 /// Lets a burst of file events pass before the next snapshot.
 const QUIET: Duration = Duration::from_millis(15);
+
+pub const CARRY_ON: &str = "Your last turn was cut short. Carry on with it.";
 
 impl Live {
     /// Only what they wrote themselves can attach a file.
@@ -22,7 +24,7 @@ impl Live {
     /// It counts as the user's word, whoever drafted it.
     pub(super) fn send(self: &Arc<Self>, text: String) -> Result<()> {
         if text.trim().is_empty() {
-            return Err(Error::new("the message is empty").kind(ErrorKind::Usage));
+            return Err(Error::usage("the message is empty"));
         }
         self.engine.wake();
         self.update(|task| {
@@ -45,7 +47,7 @@ impl Live {
 
     /// Gives the next turn something to begin with, unless a message waits.
     pub(super) fn carry_on_later(&self) -> Result<()> {
-        let (task, note) = (self.task(), "Your last turn was cut short. Carry on with it.".to_owned());
+        let (task, note) = (self.task(), CARRY_ON.to_owned());
         if task.queued.is_empty() && !task.notes.contains(&note) { self.tell_agent(note) } else { Ok(()) }
     }
 
@@ -123,6 +125,10 @@ impl Live {
         let command = self.control().command.clone();
         let (rules, workspace) = (self.rules()?, self.workspace());
         workspace.project.check_is_workable()?;
+        if workspace.replace_lost_folder().await? {
+            self.guest.dismiss(&self.bench).await;
+            self.notify(Tone::Warning, "The task's workspace was deleted. It goes on from its latest snapshot.")?;
+        }
         if self.task().options.in_place && workspace.project.holds_muster() {
             return Err(Error::new(
                 "Muster's own settings are in this folder, and an agent working in place could change them",

@@ -190,9 +190,23 @@ fn read(line: Option<Vec<u8>>) -> Option<(Value, Result<Order>)> {
     let Some(line) = line else { return Some((Value::Null, Err(Error::new("the line is over 1 MiB")))) };
     let line =
         Some(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii()).filter(|line| !line.is_empty())?;
-    let explain = |error: serde_json::Error| crate::config::fault("cannot read the command".into(), &error.to_string());
+    let explain =
+        |error: serde_json::Error| crate::config::files::fault("cannot read the command".into(), &error.to_string());
     Some(match serde_json::from_slice::<Value>(line) {
         Ok(message) => (message["id"].clone(), Order::deserialize(&message).map_err(explain)),
         Err(error) => (Value::Null, Err(explain(error))),
     })
+}
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::garbled;
+
+    proptest::proptest! {
+        #[test]
+        fn every_line_with_text_gets_an_answer(line in garbled(&[r#"{"id": 1, "command": "answer", "session": "7", "text": "yes"}"#])) {
+            assert!(read(Some(line.clone().into())).is_some() || !line.contains(char::is_alphabetic));
+        }
+    }
 }

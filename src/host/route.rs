@@ -12,7 +12,9 @@ impl Host {
             while let Some(envelope) = envelopes.recv().await {
                 match envelope {
                     Envelope::Subscribe { after, events } => {
-                        host.listeners.lock().expect("a panic ends the process").push(events.clone());
+                        let mut listeners = host.listeners.lock().expect("a panic ends the process");
+                        listeners.retain(|listener| !listener.is_closed());
+                        listeners.push(events.clone());
                         host.engine.pass(Envelope::Subscribe { after, events });
                     }
                     Envelope::Command(command, reply) => {

@@ -113,8 +113,8 @@ pub fn opening(store: &Store, task: &Task, horizon: ItemId, room: usize, pinned:
             if it.is_corrected { (&it.text).into() } else { text::abridge(&it.text, share) }
         )
     }));
-    if outline.summaries.last().map_or(ItemId(0), |it| it.last) < horizon {
-        let covered = outline.summaries.last().map_or(ItemId(0), |it| it.last);
+    if outline.covered() < horizon {
+        let covered = outline.covered();
         let left_out = store.items(task.id, Some(ItemId(horizon.0 + 1)), share / 40)?.items;
         let lines =
             Vec::from_iter(left_out.iter().filter(|item| item.id > covered).filter_map(|item| headline(item, 60)));

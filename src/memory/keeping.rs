@@ -54,9 +54,11 @@ impl Source {
     /// The user's words grow to whole sentences, so that no "not" can be cut off.
     fn quote(&self, words: &regex::Regex) -> Option<Quote> {
         let sentences = |part: &String| {
-            let (found, ends) = (words.find(part)?, pattern!(r"[.!?]\s|[。\n]"));
+            let (found, ends) = (words.find(part)?, pattern!(r"[.!?]\s|。|\n[ \t]*(?:\n|[-*•] |\d+[.)] )"));
             let start = ends.find_iter(&part[..found.start()]).last().map_or(0, |end| end.end());
-            let end = ends.find_at(part, part.floor_char_boundary(found.end() - 1)).map_or(part.len(), |end| end.end());
+            let end = ends
+                .find_at(part, part.floor_char_boundary(found.end() - 1))
+                .map_or(part.len(), |end| end.start() + end.as_str().find(char::is_whitespace).unwrap_or(end.len()));
             Some(part[start..end].trim().to_owned())
         };
         let users = self.users.iter().find_map(sentences);
@@ -77,7 +79,7 @@ impl Keeper {
             (Some(Reach::User), _) => Ok(Realm::User),
             (Some(Reach::Project), _) | (None, None) => Ok(Realm::Project(self.root.clone())),
             (_, Some(name)) => Ok(Realm::Persona(name)),
-            (_, None) => Err(Error::new("no persona is named").kind(ErrorKind::Usage)),
+            (_, None) => Err(Error::usage("no persona is named")),
         }
     }
 

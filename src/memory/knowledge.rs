@@ -39,7 +39,9 @@ impl Library {
 
     /// Reads the project's documents again, after adding `folder` if that is there.
     pub fn refresh(&self, folder: &Path) -> Result<Vec<Filed>> {
-        let mut filed = if folder.is_dir() { self.add(folder, &Filing::default())? } else { Vec::new() };
+        // A repository can make it a link to anything of the user's.
+        let is_there = folder.symlink_metadata().is_ok_and(|it| it.is_dir());
+        let mut filed = if is_there { self.add(folder, &Filing::default())? } else { Vec::new() };
         let done = std::collections::HashSet::<_>::from_iter(filed.iter().map(|it| it.source.clone()));
         let others = self.documents.of(&self.root)?.into_iter().map(|document| document.source);
         let others = others.filter(|source| !done.contains(source) && source.exists()).collect();
@@ -62,7 +64,7 @@ impl Library {
         let usual = sibling
             .map(|it| (it.audience.clone(), it.project.clone()))
             .unwrap_or((Audience::Shared, Some(self.root.clone())));
-        for files in files.chunks(200) {
+        for files in files.chunks(32) {
             let readings: Vec<Reading> = files.par_iter().map(|file| read(file, known.get(file))).collect();
             let mut changed = Vec::new();
             for (source, reading) in files.iter().cloned().zip(readings) {

@@ -1,27 +1,27 @@
 //! Reads a file as text, and cuts that into passages.
 
-use crate::protocol::{Error, Result};
+use crate::protocol::{Error, Result, text};
 use crate::store::{Piece, terms};
+use htmd::options::{NestingDepthLimit, Options};
 use std::path::Path;
 
 /// A passage ends at a blank line from the first size on, and at any line from the second.
 const SIZES: (usize, usize) = (500, 1100);
+const DEEPEST: usize = 256;
 
 pub fn text_of(file: &Path, bytes: &[u8]) -> Result<String> {
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    if text.contains('\0') || bytes.starts_with(b"%PDF") {
+    if text::decode(bytes).contains('\0') || bytes.starts_with(b"%PDF") {
         return Err(Error::new("it is no text file").hint("Muster reads Markdown, text, source code and HTML."));
     }
-    if is_malformed {
-        return Err(Error::new("it is not in UTF-8 or UTF-16").hint("Save it as UTF-8."));
-    }
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let text = text::decode_exactly(bytes)?.replace("\r\n", "\n").replace('\r', "\n");
     if has_ending(file, &["html", "htm", "xhtml"]) { markdown(&text) } else { Ok(text) }
 }
 
 pub fn markdown(html: &str) -> Result<String> {
     let unseen = vec!["script", "style", "noscript", "template", "svg", "nav", "img"];
-    Ok(htmd::HtmlToMarkdown::builder().skip_tags(unseen).build().convert(html)?)
+    // The converter recurses.
+    let options = Options { nesting_depth_limit: NestingDepthLimit::Error(DEEPEST), ..Options::default() };
+    Ok(htmd::HtmlToMarkdown::builder().options(options).skip_tags(unseen).build().convert(html)?)
 }
 
 /// Each is found by its own words, and by the file's name and the heading that it stands under.
@@ -80,5 +80,20 @@ mod tests {
         assert_eq!(Vec::from_iter(pieces.iter().map(|it| it.lines)), [(1, 7), (9, 9), (10, 10), (10, 11)]);
         assert!(pieces.iter().flat_map(|it| it.text.split_whitespace()).eq(text.split_whitespace()));
         assert!(pieces[3].terms.contains(" two "));
+    }
+}
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn passages_lose_no_letter(text in soup("# ``` word \n\n - <p> a"), copies in 1..40usize) {
+            let (text, letters) = (text.repeat(copies), |text: &str| text.replace(char::is_whitespace, ""));
+            let joined = String::from_iter(pieces("a.md".as_ref(), &text).into_iter().map(|piece| piece.text));
+            assert_eq!(letters(&joined), letters(&text));
+        }
     }
 }

@@ -1,9 +1,11 @@
 //! Personas' files, and the templates for them.
 
-use crate::protocol::{Character, Context, Error, ErrorKind, Persona, Result, text};
+use crate::config::files;
+use crate::protocol::{Character, Context, Error, Persona, Result, text};
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
+use unicode_normalization::UnicodeNormalization;
 
 const LONGEST: usize = 4000;
 
@@ -13,7 +15,13 @@ fn templates() -> BTreeMap<String, Character> {
 
 /// What its file is called.
 pub fn id_of(name: &str) -> String {
-    Vec::from_iter(name.to_lowercase().split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())).join("-")
+    Vec::from_iter(
+        String::from_iter(name.nfc())
+            .to_lowercase()
+            .split(|c: char| !c.is_alphanumeric())
+            .filter(|word| !word.is_empty()),
+    )
+    .join("-")
 }
 
 /// The user's own, and then the templates that have no file.
@@ -50,7 +58,7 @@ pub fn find(folder: &Path, name: &str) -> Result<Persona> {
 pub fn create(folder: &Path, given: Character, template: Option<&str>) -> Result<Persona> {
     let mut templates = templates();
     let hint = format!("There are: {}.", Vec::from_iter(templates.keys().map(String::as_str)).join(", "));
-    let unknown = |name| Error::new(format!("there is no template `{name}`")).hint(hint).kind(ErrorKind::Usage);
+    let unknown = |name| Error::usage(format!("there is no template `{name}`")).hint(hint);
     let template = template
         .map(|name| templates.remove(&id_of(name)).ok_or_else(|| unknown(name)))
         .transpose()?
@@ -82,12 +90,7 @@ pub fn brief(Character { name, role, voice }: &Character) -> String {
 }
 
 fn read(file: &Path) -> Result<Character> {
-    let text = std::fs::read_to_string(file).context(|| format!("cannot read {}", file.display()))?;
-    let fault = |error: toml::de::Error| {
-        let line = text::line_at(&text, error.span().map_or(0, |span| span.start));
-        Error::new(format!("{}, line {line}: {}", file.display(), error.message().trim()))
-    };
-    check(toml::from_str(&text).map_err(fault)?).context(|| file.display())
+    check(files::toml(&files::read(file)?, file.display())?).context(|| file.display())
 }
 
 pub fn check(character: Character) -> Result<Character> {
@@ -98,5 +101,5 @@ pub fn check(character: Character) -> Result<Character> {
         _ if role.len() + voice.len() > LONGEST => "a role and a voice may take 4,000 bytes together",
         _ => return Ok(character),
     };
-    Err(Error::new(fault).kind(ErrorKind::Usage))
+    Err(Error::usage(fault))
 }

@@ -70,7 +70,14 @@ impl Keeper {
             if !sources.is_empty() {
                 let known = self.listing(transcript.lines().take(200), intake / 4)?;
                 let input = format!("<known>\n{known}</known>\n\n<conversation>\n{transcript}</conversation>");
-                let reply: Value = json(&door.ask(include_str!("extract.md"), &input).await?)?;
+                let reply = json::<Value>(&door.ask(include_str!("extract.md"), &input).await?);
+                // A part that no model can answer for must not be paid for at every sleep, nor hold up what follows it.
+                let failures = format!("{}: failed at", mark(task));
+                if reply.is_err() {
+                    let is_second = self.memories.slept(&failures)? == read.0;
+                    self.memories.set_slept(&if is_second { mark(task) } else { failures }, read.0)?;
+                }
+                let reply = reply?;
                 for claim in reply["memories"].as_array().into_iter().flatten() {
                     let kept =
                         Claim::deserialize(claim).map_err(Error::from).and_then(|claim| self.claim(&claim, &sources));
@@ -188,4 +195,17 @@ fn json<T: serde::de::DeserializeOwned>(reply: &str) -> Result<T> {
     serde_json::from_str(object).map_err(|_| {
         Error::new(format!("the model did not answer in the form asked for: {}", text::headline(reply, 80)))
     })
+}
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn only_an_object_is_found_in_a_reply(text in soup("{ } ``` json \"a\" : 1 , [ ]")) {
+            assert!(json::<Value>(&text).is_err() || serde_json::from_str::<Value>(text.trim()).is_ok() || text.contains(['{', '[']));
+        }
+    }
 }

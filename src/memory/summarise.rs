@@ -24,7 +24,7 @@ impl Summariser<'_> {
         loop {
             let revision = self.store.epoch(self.task)?.revision;
             let outline = self.store.outline(self.task, None)?;
-            let covered = outline.summaries.last().map_or(ItemId(0), |it| it.last);
+            let covered = outline.covered();
             let (summary, standing) = if outline.summaries.len() > MOST_SUMMARIES {
                 (self.merge(&outline.summaries).await?, None)
             } else {

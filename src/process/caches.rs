@@ -15,10 +15,10 @@ pub fn cargo_home(user_home: &Path) -> PathBuf {
     std::env::var_os("CARGO_HOME").map_or_else(|| user_home.join(".cargo"), PathBuf::from)
 }
 
-/// The user's Cargo settings, which name their mirrors, unless a token is among them.
+/// The user's Cargo settings, which name their mirrors, unless a token or a login is among them.
 pub fn cargo_config(user_home: &Path) -> Option<PathBuf> {
     let file = cargo_home(user_home).join("config.toml");
-    std::fs::read_to_string(&file).is_ok_and(|text| !text.contains("token")).then_some(file)
+    std::fs::read_to_string(&file).is_ok_and(|text| !pattern!(r#"token|://[^/\s"']*@"#).is_match(&text)).then_some(file)
 }
 
 /// Fills the sandbox's Cargo home with links to the user's packages. Cargo builds from cached

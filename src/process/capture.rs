@@ -67,3 +67,21 @@ mod tests {
         assert_eq!(capture.recent(300), "100%\nred\tcell\n");
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn output_reads_the_same_however_it_is_cut(text in soup("line \r a"), size in 1..9usize) {
+            let read = |size| {
+                let mut capture = Capture::new(30);
+                text.as_bytes().chunks(size).for_each(|chunk| capture.push(chunk));
+                (capture.text(), capture.recent(7))
+            };
+            assert_eq!(read(size), read(usize::MAX));
+        }
+    }
+}

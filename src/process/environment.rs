@@ -129,7 +129,9 @@ pub fn of(plan: &Plan, passed: &[String]) -> Vec<(String, OsString)> {
     set("GIT_CEILING_DIRECTORIES", plan.root().parent().unwrap_or(plan.root()).into());
     // Go reads the user's module downloads as a proxy, and unpacks them into a cache of the sandbox's own.
     let upstream = if plan.has_network {
-        var_os("GOPROXY").unwrap_or("https://proxy.golang.org,direct".into())
+        var_os("GOPROXY")
+            .filter(|url| !url.as_encoded_bytes().contains(&b'@'))
+            .unwrap_or("https://proxy.golang.org,direct".into())
     } else {
         "off".into()
     };

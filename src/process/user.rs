@@ -57,6 +57,11 @@ pub async fn as_user(mut command: Command, input: &[u8], terminal: Terminal) -> 
         // SAFETY: the closure makes one system call.
         unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
     }
+    // SAFETY: the closure makes one system call.
+    #[cfg(target_os = "linux")]
+    unsafe {
+        command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?))
+    };
     let mut child = command.spawn().context(|| format!("cannot run {name}"))?;
     let mut running = Running(child.id().and_then(|id| Pid::from_raw(id as i32)), terminal);
     let status = child.wait().await?;

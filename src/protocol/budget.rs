@@ -368,3 +368,16 @@ mod tests {
         assert!(read_ceilings("2,50").is_err() && read_ceilings("2M").is_err() && read_ceilings("off") == Ok(None));
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn no_ceiling_is_below_zero(text in soup("$ 1 0 - . 5 e9 k usd calls tokens = , NaN inf")) {
+            assert!(read_ceilings(&text).into_iter().flatten().flatten().all(|(_, ceiling)| ceiling >= 0));
+        }
+    }
+}

@@ -65,7 +65,10 @@ impl Display for Error {
 /// `Error` is deliberately no `std::error::Error`, so that `?` takes any library's error.
 impl<E: std::error::Error> From<E> for Error {
     fn from(error: E) -> Self {
-        Self::new(error.to_string())
+        let message = error.to_string();
+        // The first is the system's wording, and the second SQLite's.
+        let is_full = ["No space left on device", "disk is full"].iter().any(|sign| message.contains(sign));
+        Self { hint: is_full.then(|| "Free some space on that disk, and try again.".into()), ..Self::new(message) }
     }
 }
 

@@ -123,8 +123,12 @@ impl Call {
             let mark = |step: &super::Todo| if step.status == super::TodoStatus::Done { "✓" } else { "○" };
             return Vec::from_iter(steps.iter().map(|step| format!("{} {}", mark(step), step.text))).join("\n");
         }
-        // Rules are matched against this, so no stray argument may stand in for the name of the tool behind `use`.
-        let keys = if self.name == "use" { &["name"] } else { &keys[..] };
+        // Rules are matched against this, so no stray argument may stand in for a path, or for the name of the tool behind `use`.
+        let keys = match &*self.name {
+            "use" => &["name"][..],
+            "read" | "write" | "edit" => &["path", "file_path"],
+            _ => &keys,
+        };
         keys.iter().find_map(|key| arguments[key].as_str()).unwrap_or_default().to_owned()
     }
 }

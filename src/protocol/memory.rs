@@ -169,6 +169,13 @@ pub struct Outline {
     pub summaries: Vec<Summary>,
 }
 
+impl Outline {
+    /// The last item that a summary stands for.
+    pub fn covered(&self) -> ItemId {
+        self.summaries.last().map_or(ItemId(0), |it| it.last)
+    }
+}
+
 /// What an agent knows of the request that it is about to make.
 #[derive(Clone, Debug)]
 pub struct Asking {

@@ -10,6 +10,8 @@ mod error;
 mod evidence;
 mod external;
 mod further;
+#[cfg(test)]
+pub mod fuzz;
 mod handle;
 mod hosting;
 mod issue;

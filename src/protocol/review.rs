@@ -16,6 +16,21 @@ pub struct Review {
     pub comments: Vec<Comment>,
 }
 
+impl Review {
+    /// A whole change must not land over the ✗ marks that the user has made on it.
+    pub fn refuse_marked(&self, task: super::TaskId) -> super::Result<()> {
+        let rejected =
+            self.marks.iter().filter(|(_, runs)| runs.values().flatten().any(|mark| *mark == Some(Mark::Reject)));
+        match &Vec::from_iter(rejected.map(|(path, _)| path))[..] {
+            [] => Ok(()),
+            files => {
+                Err(super::Error::new(format!("you have marked lines of {} as rejected", super::text::some_of(files)))
+                    .hint(format!("Decide in `muster --resume {task}`, or name the files to take.")))
+            }
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Mark {
     #[serde(rename = "y")]

@@ -40,6 +40,8 @@ pub struct Task {
     pub trial: Option<Change>,
     /// The checkout before and after, while it is being written. Found after a crash, it is rolled back.
     pub writing: Option<Change>,
+    /// While git commits for it. Found after a crash, it is finished if git got that far.
+    pub committing: Option<Committing>,
     pub commits: Vec<AgentCommit>,
     pub branched: Option<Branched>,
     /// The first task of the race that this one runs in.
@@ -91,6 +93,13 @@ pub struct Task {
     pub closed: bool,
 }
 
+/// In git's own ids.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Committing {
+    pub parent: Option<String>,
+    pub tree: String,
+}
+
 impl Task {
     /// It takes one of an issue's steps, beside the implementer.
     pub fn is_role(&self) -> bool {
@@ -104,6 +113,16 @@ impl Task {
     /// The latest run of the checks, unless the tree has changed since.
     pub fn current_verification(&self) -> Option<&Verification> {
         self.verification.as_ref().filter(|run| self.change.as_ref().is_some_and(|change| change.head == run.tree))
+    }
+
+    /// Those of a landing, or else of its present tree.
+    pub fn latest_checks(&self) -> Option<&Verification> {
+        self.landing_checks.as_ref().or(self.current_verification())
+    }
+
+    /// Where it works, in the checkout.
+    pub fn folder(&self) -> PathBuf {
+        self.root.components().chain(self.subdir.components()).collect()
     }
 
     /// A tilde marks an estimate. Absent where it is unknown or nothing.
@@ -242,6 +261,11 @@ pub struct Money(pub i64);
 impl Money {
     pub fn from_usd(usd: f64) -> Self {
         Self((usd * 1e9).round() as i64)
+    }
+
+    /// What a server or an agent says that something cost. Nonsense would overflow the totals that ceilings go by.
+    pub fn stated(usd: f64) -> Option<Self> {
+        (0.0..1e6).contains(&usd).then(|| Self::from_usd(usd))
     }
 
     pub fn usd(self) -> f64 {

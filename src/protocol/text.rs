@@ -23,6 +23,20 @@ pub fn inert(text: &str) -> Cow<'_, str> {
     shown.into()
 }
 
+/// UTF-8, or what a byte-order mark says. The mark goes, and what is malformed becomes U+FFFD.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
+}
+
+pub fn decode_exactly(bytes: &[u8]) -> super::Result<Cow<'_, str>> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        Err(super::Error::new("it is not in UTF-8 or UTF-16").hint("Save it as UTF-8."))
+    } else {
+        Ok(text)
+    }
+}
+
 /// Then each byte is one cell on screen.
 pub fn is_printable_ascii(text: &str) -> bool {
     // Without an early exit, this compiles to vector instructions.
@@ -135,7 +149,8 @@ pub fn duration(millis: u64) -> String {
 
 /// The candidate that `given` most likely meant, if any is close.
 pub fn nearest<'a>(given: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let scored = candidates.into_iter().map(|name| (strsim::jaro_winkler(given, name), name));
+    let scored =
+        candidates.into_iter().map(|name| (strsim::jaro_winkler(&given.to_lowercase(), &name.to_lowercase()), name));
     scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
 }
 
@@ -162,5 +177,25 @@ mod tests {
     #[test]
     fn abridging_cuts_between_characters() {
         assert_eq!(abridge("가나다라마바사아", 10), "가\n[… 15 bytes left out …]\n사아");
+    }
+}
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn nothing_that_is_inert_can_drive_a_terminal(text in soup("a \x07 \u{9b} \u{2066} \x7f")) {
+            let shown = inert(&text);
+            assert!(!shown.contains(|c: char| (c.is_control() && !"\n\t".contains(c)) || "\u{202e}\u{2066}".contains(c)));
+            assert_eq!(inert(&shown), shown);
+        }
+
+        #[test]
+        fn a_mention_needs_its_sign(text in soup("@ / ' a.png . ) @\" b")) {
+            assert!(mentions(&text).filter(|path| !path.is_empty()).count() <= text.matches(['@', '/']).count());
+        }
     }
 }

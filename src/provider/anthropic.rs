@@ -1,5 +1,6 @@
 //! Anthropic's Messages API.
 
+use super::draft::tokens;
 use super::messages::{Message, Part};
 use super::{Adapter, Draft, Fault, Request, Stop};
 use crate::config::Thinking;
@@ -98,7 +99,7 @@ impl Messages {
     fn count(&mut self, usage: &Value, draft: &mut Draft) {
         let fields = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens"];
         for (total, field) in self.tokens.iter_mut().zip(fields) {
-            *total = usage[field].as_u64().or(*total);
+            *total = tokens(&usage[field]).or(*total);
         }
         if self.tokens[0].is_some() {
             let [uncached, cache_read, cache_write, output] = self.tokens.map(Option::unwrap_or_default);

@@ -5,7 +5,6 @@
 use crate::config::{LongPrompt, ModelTable, Settings, Thinking};
 use crate::protocol::{Context, Error, Result};
 use serde_json::{Map, Value};
-use std::io::Write;
 use std::time::Duration;
 
 const BUILT_IN: &str = include_str!("catalogue.txt");
@@ -65,7 +64,7 @@ pub async fn update(settings: &Settings) -> Result<usize> {
         let body = response
             .and_then(reqwest::Response::error_for_status)
             .map_err(|error| Error::new(super::Fault::from_transport(&error)))?;
-        let (body, file) = (body.bytes().await?, settings.catalogue_file.clone());
+        let (body, file) = (super::http::body(body).await?, settings.catalogue_file.clone());
         tokio::task::spawn_blocking(move || {
             let lines = std::collections::BTreeMap::from_iter(
                 serde_json::from_slice::<Map<_, _>>(&body)?.iter().filter_map(line),
@@ -73,11 +72,8 @@ pub async fn update(settings: &Settings) -> Result<usize> {
             if lines.is_empty() {
                 return Err(Error::new("it lists no model"));
             }
-            let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(&file))?;
-            draft.write_all(
-                lines.iter().map(|(name, table)| format!("{name}\t{table}\n")).collect::<String>().as_bytes(),
-            )?;
-            Ok(draft.persist(file).map(|_| lines.len())?)
+            let text = String::from_iter(lines.iter().map(|(name, table)| format!("{name}\t{table}\n")));
+            crate::config::files::write(&file, text).map(|()| lines.len())
         })
         .await?
     };

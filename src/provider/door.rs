@@ -13,6 +13,10 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::{Instant, timeout, timeout_at};
+
+/// For the usage, once the model has stopped.
+const LAST_WORDS: Duration = Duration::from_secs(10);
 
 pub struct Reply {
     pub stop: Stop,
@@ -31,6 +35,8 @@ pub struct Door {
     drops_unbound_thinking: AtomicBool,
     /// It is known to take no images, or has refused one.
     is_blind: AtomicBool,
+    /// Then a failure to connect is an outage, not a wrong address.
+    has_answered: AtomicBool,
 }
 
 impl Door {
@@ -45,6 +51,7 @@ impl Door {
             account,
             key,
             drops_unbound_thinking: AtomicBool::new(false),
+            has_answered: AtomicBool::new(false),
         })
     }
 
@@ -55,14 +62,22 @@ impl Door {
 
     /// One question apart from the task's conversation.
     pub async fn ask(&self, system: &str, text: &str) -> Result<String> {
-        let reply = self.aside(system, text, Vec::new()).await?.into_iter();
-        Ok(reply.filter_map(|entry| if let Entry::Text { text } = entry { Some(text) } else { None }).collect())
+        let (stop, reply) = self.aside(system, text, Vec::new()).await?;
+        match stop {
+            Stop::Natural => {}
+            Stop::Refused(why) => return Err(Error::agent(format!("{} gave no answer: {why}", self.model.name))),
+            _ => return Err(Error::agent(format!("{}'s answer was cut short by its output limit", self.model.name))),
+        }
+        Ok(reply
+            .into_iter()
+            .filter_map(|entry| if let Entry::Text { text } = entry { Some(text) } else { None })
+            .collect())
     }
 
-    pub(super) async fn aside(&self, system: &str, text: &str, tools: Vec<ToolSpec>) -> Result<Vec<Entry>> {
+    pub(super) async fn aside(&self, system: &str, text: &str, tools: Vec<ToolSpec>) -> Result<(Stop, Vec<Entry>)> {
         let history = [Item { id: ItemId(1), entry: Entry::User { text: text.into() }, source: None }];
         let (updates, mut received) = tokio::sync::mpsc::unbounded_channel();
-        self.call_in(0, &Preamble { system: system.into(), tools }, &history, updates).await?;
+        let reply = self.call_in(0, &Preamble { system: system.into(), tools }, &history, updates).await?;
         let mut blocks = std::collections::BTreeMap::new();
         while let Ok(update) = received.try_recv() {
             match update {
@@ -71,7 +86,7 @@ impl Door {
                 _ => {}
             }
         }
-        Ok(blocks.into_values().collect())
+        Ok((reply.stop, blocks.into_values().collect()))
     }
 
     /// An embedded model keeps what it has computed under the number of the `conversation`.
@@ -106,6 +121,7 @@ impl Door {
                 Ok(stop) => {
                     let (usage, window) = (attempt.draft.usage, attempt.draft.window.or(self.model.window()));
                     drop(attempt);
+                    self.has_answered.store(true, Ordering::Relaxed);
                     let read = usage.filter(|_| self.model.load.is_none()).map_or(0, |usage| usage.input);
                     let warning = size.check_was_read(read, &self.model, &self.http).await?;
                     return Ok(Reply { stop, usage, window, warning });
@@ -121,7 +137,9 @@ impl Door {
             }
             attempts += 1;
             let can_rebind = fault.is_unbound_thinking() && !self.drops_unbound_thinking.swap(true, Ordering::Relaxed);
-            let Some(wait) = can_rebind.then_some(Duration::ZERO).or_else(|| fault.retry_in(attempts)) else {
+            let outlast = || fault.outlast(attempts).filter(|_| self.has_answered.load(Ordering::Relaxed));
+            let Some(wait) = can_rebind.then_some(Duration::ZERO).or_else(|| fault.retry_in(attempts)).or_else(outlast)
+            else {
                 let error = fault.into_error(&self.model);
                 return Err(Error { message: self.without_key(&error.message), ..error });
             };
@@ -189,7 +207,10 @@ impl Attempt<'_> {
         let post =
             model.authorise(self.door.http.post(model.url(&path)), self.door.key.as_deref()).body(body.to_string());
         let post = adapter.extra_header(request).into_iter().fold(post, |post, (name, value)| post.header(name, value));
-        let response = post.header("content-type", "application/json").send().await.map_err(|error| {
+        let silence = model.access.silence.map_or(http::SILENCE, |seconds| Duration::from_secs(seconds.get().into()));
+        let stalled = |_| Fault::Broken(format!("nothing came for {} s", silence.as_secs()));
+        let sent = timeout(silence, post.header("content-type", "application/json").send()).await.map_err(stalled)?;
+        let response = sent.map_err(|error| {
             if !error.is_connect() && !error.is_builder() {
                 return Fault::Broken(Fault::from_transport(&error));
             }
@@ -201,11 +222,14 @@ impl Attempt<'_> {
             if !response.status().is_success() {
                 self.outcome = CallOutcome::Refused;
             }
-            return Err(http::refusal(response).await);
+            return Err(timeout(silence, http::refusal(response)).await.unwrap_or_else(stalled));
         }
 
-        let mut events = http::events(response, model.api);
-        while let Some(event) = events.next().await {
+        let (mut events, mut heard) = (http::events(response, model.api), Instant::now());
+        while let patience = if self.draft.stop.is_some() { LAST_WORDS.min(silence) } else { silence }
+            && let Some(event) =
+                timeout_at(heard + patience, events.next()).await.unwrap_or_else(|it| Some(Err(stalled(it))))
+        {
             let data = match event {
                 Ok(data) => data,
                 // All but perhaps the usage has arrived.
@@ -216,13 +240,18 @@ impl Attempt<'_> {
                 "" => false,
                 "[DONE]" => true,
                 data => {
-                    let event = serde_json::from_str(data).map_err(|_| Fault::Broken("an event is not JSON".into()))?;
+                    let event: serde_json::Value =
+                        serde_json::from_str(data).map_err(|_| Fault::Broken("an event is not JSON".into()))?;
+                    // A gateway sends these for as long as it waits itself.
+                    if !matches!(event["type"].as_str(), Some("ping" | "keepalive")) {
+                        heard = Instant::now();
+                    }
                     adapter.event(event, &mut self.draft)?
                 }
             };
             if is_last {
                 // Read to its end, the connection serves the next call too.
-                tokio::spawn(tokio::time::timeout(Duration::from_secs(1), events.count()));
+                tokio::spawn(timeout(Duration::from_secs(1), events.count()));
                 break;
             }
         }

@@ -32,6 +32,11 @@ pub enum Stop {
     Refused(String),
 }
 
+/// A count that no call could have is nonsense, and would overflow the totals that ceilings go by.
+pub fn tokens(count: &Value) -> Option<u64> {
+    count.as_u64().filter(|count| *count <= u32::MAX.into())
+}
+
 pub struct Block {
     pub entry: Entry,
     pub opaque: Option<Value>,

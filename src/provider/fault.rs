@@ -129,6 +129,18 @@ impl Fault {
         }
     }
 
+    /// The same, for work that is under way and should survive a few minutes without the server. No such attempt is billed.
+    pub fn outlast(&self, attempts: u32) -> Option<Duration> {
+        let is_outage = match self {
+            Self::Unreachable(_) => true,
+            Self::Broken(_) => false,
+            Self::Reported(report) => {
+                matches!(report.status, 502 | 503 | 529) && !report.is_in_stream && self.retry_in(1).is_some()
+            }
+        };
+        (is_outage && attempts < 11).then(|| Duration::from_millis(250 << attempts).min(LONGEST_WAIT))
+    }
+
     pub fn describe(&self, model: &Model) -> String {
         match self {
             Self::Unreachable(why) => format!("cannot reach {}: {why}", model.host()),

@@ -1,5 +1,6 @@
 //! Google's Gemini API.
 
+use super::draft::tokens;
 use super::messages::{Message, Part};
 use super::{Adapter, Draft, Fault, Request, Stop};
 use crate::config::Thinking;
@@ -52,7 +53,7 @@ impl Adapter for Gemini {
         if let Some(error) = event.get("error") {
             return Err(Fault::in_stream(error));
         }
-        let count = |field: &str| event["usageMetadata"][field].as_u64().unwrap_or(0);
+        let count = |field: &str| tokens(&event["usageMetadata"][field]).unwrap_or(0);
         if let input @ 1.. = count("promptTokenCount") {
             let output = count("candidatesTokenCount") + count("thoughtsTokenCount");
             draft.usage =

@@ -9,8 +9,9 @@ use std::sync::OnceLock;
 use std::time::Duration;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-/// A model may think this long without a byte on the wire.
-const SILENCE: Duration = Duration::from_secs(600);
+/// A model may think this long without a sign of progress, unless its provider's table says otherwise.
+pub const SILENCE: Duration = Duration::from_secs(600);
+const LONGEST_SILENCE: Duration = Duration::from_secs(3600);
 const LARGEST_REPLY: usize = 64 << 20;
 
 /// The data of each event.
@@ -36,6 +37,17 @@ pub fn events(response: reqwest::Response, api: Api) -> BoxStream<'static, Resul
     }
 }
 
+pub async fn body(mut response: reqwest::Response) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend(chunk);
+        if body.len() > LARGEST_REPLY {
+            return Err(crate::protocol::Error::new("the answer is over 64 MiB"));
+        }
+    }
+    Ok(body)
+}
+
 pub async fn refusal(mut response: reqwest::Response) -> Fault {
     let mut body = Vec::new();
     while body.len() < 1 << 16
@@ -58,7 +70,7 @@ pub fn builder(url: &reqwest::Url) -> reqwest::ClientBuilder {
     let mut builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
     builder = builder
         .connect_timeout(Duration::from_secs(15))
-        .read_timeout(SILENCE)
+        .read_timeout(LONGEST_SILENCE)
         .user_agent(concat!("muster/", env!("CARGO_PKG_VERSION")));
     if url.scheme() != "https" {
         // Loading the system's certificates takes longer than a local reply.
@@ -68,5 +80,6 @@ pub fn builder(url: &reqwest::Url) -> reqwest::ClientBuilder {
 }
 
 fn is_local(url: &reqwest::Url) -> bool {
-    matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))
+    let address = url.host_str().and_then(|host| host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().ok());
+    url.host_str() == Some("localhost") || address.is_some_and(|it| it.is_loopback() || it.is_unspecified())
 }

@@ -70,8 +70,10 @@ async fn served(server: &Model) -> Option<Vec<String>> {
         config::api_key(&server.provider, &server.access).await.ok()?
     };
     let get = super::http::client(&server.base_url).ok()?.get(server.url(path)).timeout(Duration::from_secs(2));
-    let body: Value =
-        serde_json::from_slice(&server.authorise(get, key.as_deref()).send().await.ok()?.bytes().await.ok()?).ok()?;
+    let body: Value = serde_json::from_slice(
+        &super::http::body(server.authorise(get, key.as_deref()).send().await.ok()?).await.ok()?,
+    )
+    .ok()?;
     let can_chat = |entry: &&Value| {
         !["embed", "bert", "rerank"]
             .iter()

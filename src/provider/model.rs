@@ -66,6 +66,7 @@ pub fn table(settings: &Settings, name: &str) -> Option<ProviderTable> {
         api_key_env: setting(|table| &table.api_key_env),
         api_key_command: setting(|table| &table.api_key_command),
         key_store: upper.key_store,
+        silence: upper.silence,
         key_file: settings.keys_folder.join(format!("{name}.key")),
         lent_key: config::lent_key(name),
         quirks: upper.quirks.clone().or(lower.quirks.clone()),

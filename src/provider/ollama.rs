@@ -1,5 +1,6 @@
 //! Ollama's own API, which streams lines of JSON. Only here can a request set the window, and refuse to be cut.
 
+use super::draft::tokens;
 use super::messages::{Message, Part};
 use super::{Adapter, Draft, Fault, Request, Stop};
 use crate::protocol::{Call, Effort, Entry, Usage};
@@ -45,8 +46,8 @@ impl Adapter for Ollama {
             draft.begin(Entry::Call(Call { id: text(&call["id"]), name, arguments, ..Call::default() }));
         }
         if event["done"] == true {
-            let tokens = event["prompt_eval_count"].as_u64().zip(event["eval_count"].as_u64());
-            draft.usage = tokens.map(|(input, output)| Usage { input, output, ..Usage::default() });
+            let counts = tokens(&event["prompt_eval_count"]).zip(tokens(&event["eval_count"]));
+            draft.usage = counts.map(|(input, output)| Usage { input, output, ..Usage::default() });
             draft.stop = Some(if event["done_reason"] == "length" { Stop::Limit } else { Stop::Natural });
         }
         Ok(event["done"] == true)

@@ -1,5 +1,6 @@
 //! OpenAI's Chat Completions, and the many servers that speak it with an accent.
 
+use super::draft::tokens;
 use super::messages::{Message, Part};
 use super::think_tags::{self, Split, ThinkTags};
 use super::{Adapter, Draft, Fault, Request, Stop};
@@ -58,7 +59,10 @@ impl Adapter for Chat {
             None | Some("") => {}
             Some("error") => return Err(Fault::in_stream(&choice["error"])),
             Some("length") => draft.stop = Some(Stop::Limit),
-            Some("content_filter") => {
+            Some(why @ ("insufficient_system_resource" | "network_error" | "abort")) => {
+                return Err(Fault::Broken(format!("the server gave up ({why})")));
+            }
+            Some("content_filter" | "sensitive") => {
                 draft.stop = Some(Stop::Refused("the provider's content filter stopped it".into()))
             }
             Some(_) => drop(draft.stop.get_or_insert(Stop::Natural)),
@@ -168,11 +172,11 @@ fn usage(usage: &Value) -> Option<Usage> {
         if usage["is_byok"] == true { usage["cost_details"]["upstream_inference_cost"].as_f64() } else { Some(0.0) };
     let charge = usage["cost"].as_f64().zip(upstream).map(|(fee, upstream)| fee + upstream).filter(|usd| *usd > 0.0);
     Some(Usage {
-        input: usage["prompt_tokens"].as_u64()?,
-        output: usage["completion_tokens"].as_u64()?,
-        cache_read: details["cached_tokens"].as_u64().or(usage["prompt_cache_hit_tokens"].as_u64()).unwrap_or(0),
-        cache_write: details["cache_write_tokens"].as_u64().unwrap_or(0),
-        cost: charge.map(crate::protocol::Money::from_usd),
+        input: tokens(&usage["prompt_tokens"])?,
+        output: tokens(&usage["completion_tokens"])?,
+        cache_read: tokens(&details["cached_tokens"]).or(tokens(&usage["prompt_cache_hit_tokens"])).unwrap_or(0),
+        cache_write: tokens(&details["cache_write_tokens"]).unwrap_or(0),
+        cost: charge.and_then(crate::protocol::Money::stated),
     })
 }
 

@@ -1,5 +1,6 @@
 //! OpenAI's Responses API. Nothing is stored on the server: each request carries the whole conversation.
 
+use super::draft::tokens;
 use super::messages::{Message, Part};
 use super::{Adapter, Draft, Fault, Request, Stop};
 use crate::config::Thinking;
@@ -93,11 +94,11 @@ fn complete(index: usize, item: &Value, draft: &mut Draft) {
 }
 
 fn usage(usage: &Value) -> Option<Usage> {
-    let cached = |field: &str| usage["input_tokens_details"][field].as_u64().unwrap_or(0);
+    let cached = |field: &str| tokens(&usage["input_tokens_details"][field]).unwrap_or(0);
     let (cache_read, cache_write) = (cached("cached_tokens"), cached("cache_write_tokens"));
     Some(Usage {
-        input: usage["input_tokens"].as_u64()?,
-        output: usage["output_tokens"].as_u64()?,
+        input: tokens(&usage["input_tokens"])?,
+        output: tokens(&usage["output_tokens"])?,
         cache_read,
         cache_write,
         cost: None,

@@ -87,3 +87,22 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn chunks_read_like_the_whole(text in soup("<think> </think> </th < a"), size in 1..9usize) {
+            let read = |size| {
+                let (mut tags, letters) = (ThinkTags::default(), Vec::from_iter(text.chars()));
+                let mut parts = Vec::from_iter(letters.chunks(size).map(|chunk| tags.push(&String::from_iter(chunk))));
+                parts.push(tags.finish());
+                parts.into_iter().map(|part| (part.thinking, part.text)).collect::<(String, String)>()
+            };
+            assert_eq!(read(size), read(usize::MAX));
+        }
+    }
+}

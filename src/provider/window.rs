@@ -117,7 +117,7 @@ fn at_most(text: &str) -> u64 {
 async fn served_window(model: &Model, http: &reqwest::Client) -> Option<u64> {
     let get = async |path: &str| -> Option<Value> {
         let response = http.get(model.base_url.join(path).ok()?).timeout(Duration::from_secs(2)).send().await.ok()?;
-        serde_json::from_slice(&response.bytes().await.ok()?).ok()
+        serde_json::from_slice(&super::http::body(response).await.ok()?).ok()
     };
     let listed = |list: &Value, name: &str, field: &str| {
         let is_ours = |entry: &&Value| {

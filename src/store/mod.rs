@@ -15,6 +15,7 @@ mod memories;
 mod personas;
 mod receipts;
 mod reviews;
+mod rules;
 mod search;
 mod spending;
 mod summaries;
@@ -47,6 +48,10 @@ const MIGRATIONS: [&str; 6] = [
     include_str!("6.sql"),
 ];
 
+/// The latest writes are in the side files.
+const IF_DAMAGED: &str = "Move it aside together with its -wal and -shm files, and keep all three. \
+                          `muster checkpoint list` shows what can be restored.";
+
 const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Selects a task and its sub-agents at every depth, for the task bound to `?1`.
@@ -62,7 +67,8 @@ impl Store {
     }
 
     fn with_schema(file: &Path, migrations: &[&str]) -> Result<Self> {
-        let connection = connect(file, migrations).context(|| format!("cannot open {}", file.display()))?;
+        let connection =
+            connect(file, migrations).map_err(explain).context(|| format!("cannot open {}", file.display()))?;
         Ok(Self(Arc::new(Mutex::new(connection))))
     }
 
@@ -98,8 +104,7 @@ impl Store {
     /// Reads every page.
     pub fn check(&self) -> Result<()> {
         let faults: Vec<String> = self.query("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-        let damaged =
-            |fault| Error::new(format!("the database is damaged: {fault}")).hint("Move it aside, and keep it.");
+        let damaged = |fault| Error::new(format!("the database is damaged: {fault}")).hint(IF_DAMAGED);
         faults.iter().find(|fault| *fault != "ok").map_or(Ok(()), |fault| Err(damaged(fault)))
     }
 
@@ -114,7 +119,11 @@ impl Store {
     /// Returns the new row's id.
     fn insert(&self, sql: &str, params: impl Params) -> Result<i64> {
         let connection = self.connection();
-        connection.prepare_cached(sql)?.execute(params).context(|| "cannot write to Muster's database")?;
+        connection
+            .prepare_cached(sql)?
+            .execute(params)
+            .map_err(explain)
+            .context(|| "cannot write to Muster's database")?;
         Ok(connection.last_insert_rowid())
     }
 
@@ -122,7 +131,7 @@ impl Store {
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let value = work(&transaction).and_then(|value| Ok(transaction.commit().map(|()| value)?));
-        value.context(|| "cannot write to Muster's database")
+        value.map_err(explain).context(|| "cannot write to Muster's database")
     }
 
     fn query<T>(
@@ -132,14 +141,22 @@ impl Store {
         read: impl FnMut(&Row) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
         let connection = self.connection();
-        let rows: rusqlite::Result<_> = connection.prepare_cached(sql)?.query_map(params, read)?.collect();
-        rows.context(|| "cannot read Muster's database")
+        let rows: rusqlite::Result<_> =
+            connection.prepare_cached(sql).and_then(|mut it| it.query_map(params, read)?.collect());
+        rows.map_err(explain).context(|| "cannot read Muster's database")
     }
+}
+
+fn explain(error: impl Into<Error>) -> Error {
+    let error = error.into();
+    let is_damaged = ["malformed", "not a database"].iter().any(|sign| error.message.contains(sign));
+    if is_damaged { error.hint(IF_DAMAGED) } else { error }
 }
 
 fn connect(file: &Path, migrations: &[&str]) -> Result<Connection> {
     // SQLite gives its side files the mode of this one.
-    std::fs::File::options().append(true).create(true).mode(0o600).open(file)?;
+    let create = |file: &Path| std::fs::File::options().append(true).create(true).mode(0o600).open(file);
+    create(file)?;
     let mut connection = Connection::open(file)?;
     connection.busy_timeout(PATIENCE)?;
     connection.set_prepared_statement_cache_capacity(48);
@@ -154,7 +171,7 @@ fn connect(file: &Path, migrations: &[&str]) -> Result<Connection> {
         return Ok(connection);
     }
     // Switching to WAL does not wait for other connections, so first starts take turns.
-    let turn = std::fs::File::create(file.with_extension("lock"))?;
+    let turn = create(&file.with_extension("lock"))?;
     turn.lock()?;
     connection.pragma_update(None, "journal_mode", "WAL")?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;

@@ -8,6 +8,7 @@ use rusqlite::params;
 use std::path::Path;
 
 const MOST_HITS: usize = 200;
+const MOST_READ: i64 = 3000;
 const MOST_SAID: i64 = 500;
 
 impl Store {
@@ -35,7 +36,13 @@ impl Store {
         while self.index_items(5000)? {}
         let sql = "SELECT task, items.id, entry FROM words CROSS JOIN items ON items.id = words.rowid CROSS JOIN tasks ON tasks.id = task \
                    WHERE words MATCH ? AND root = ? ORDER BY words.rowid DESC";
-        let all = Vec::from_iter(words.iter().map(|word| format!("\"{word}\""))).join(" ");
+        let quoted = Vec::from_iter(words.iter().map(|word| format!("\"{word}\"")));
+        let (all, whole) = (quoted.join(" "), quoted[..quoted.len() - 1].join(" "));
+        // Where the words before the last are rare together, reading their rows is quickest.
+        let beyond = "SELECT 1 FROM words WHERE words MATCH ? LIMIT 1 OFFSET ?";
+        if !whole.is_empty() && self.query(beyond, params![whole, MOST_READ], |_| Ok(()))?.is_empty() {
+            return self.holding(query, sql, params![whole, root]);
+        }
         // The start of a common word is slow to look up, and the word itself fills the list.
         match self.holding(query, sql, params![all, root])? {
             hits if hits.len() == MOST_HITS => Ok(hits),

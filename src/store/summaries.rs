@@ -32,13 +32,19 @@ impl Store {
 
     /// Call it before reading what the new opening is made from. A change after that ends the new epoch too.
     pub fn close_epoch(&self, task: TaskId) -> Result<()> {
+        // Until `begin_epoch` it still counts as over, should a crash come between.
+        self.execute("INSERT INTO epochs (task, is_over) VALUES (?, 2) ON CONFLICT DO UPDATE SET is_over = 2", [task.0])
+    }
+
+    /// For an agent that keeps its own history, and has been made to begin again.
+    pub fn prolong_epoch(&self, task: TaskId) -> Result<()> {
         self.execute("INSERT INTO epochs (task) VALUES (?) ON CONFLICT DO UPDATE SET is_over = 0", [task.0])
     }
 
     pub fn begin_epoch(&self, task: TaskId, horizon: ItemId, opening: &str) -> Result<()> {
         self.atomically(|store| {
             store.execute(
-                "UPDATE epochs SET horizon = ?, opening = ? WHERE task = ?",
+                "UPDATE epochs SET horizon = ?, opening = ?, is_over = is_over = 1 WHERE task = ?",
                 params![horizon.0, opening, task.0],
             )?;
             strip_signed_thinking(store, task, horizon)

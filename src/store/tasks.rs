@@ -96,18 +96,6 @@ impl Store {
         self.calling_processes()?.into_iter().try_for_each(|process| self.abandon_calls(process))?;
         self.stop_schedules_and_chores().and(self.stop_issues()).and(self.execute("DELETE FROM desks", []))
     }
-
-    pub fn rules(&self, root: &Path) -> Result<Vec<String>> {
-        self.query("SELECT rule FROM rules WHERE root = ?", [root.to_string_lossy()], |row| row.get(0))
-    }
-
-    pub fn add_rule(&self, root: &Path, rule: &str) -> Result<()> {
-        self.execute("INSERT OR IGNORE INTO rules VALUES (?, ?)", params![root.to_string_lossy(), rule])
-    }
-
-    pub fn forget_rules(&self, root: &Path) -> Result<()> {
-        self.execute("DELETE FROM rules WHERE root = ?", [root.to_string_lossy()])
-    }
 }
 
 fn read(row: &Row) -> rusqlite::Result<Task> {

@@ -142,3 +142,18 @@ mod tests {
         assert_eq!(of_query("what is \"the\" * OR"), []);
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn a_text_is_found_by_its_own_terms(text in soup("Deploying parseConfig 배포를 ß ＡＢ * OR -")) {
+            let all = indexed(&text);
+            assert!(of_query(&text).iter().all(|term| all.contains(&format!(" {} ", term.text))));
+            assert!(!words(&text).concat().contains(['"', '*', '\0']));
+        }
+    }
+}

@@ -9,9 +9,20 @@ use std::path::{Path, PathBuf};
 
 const LARGEST: u64 = 64 << 20;
 
+/// A rule holds however the path is spelt.
+async fn reach(context: &Context, path: &str) -> Result<Place> {
+    let place = context.bench.workspace.locate(path).await?;
+    if !matches!(&*context.tool, "read" | "write" | "edit") {
+        return Ok(place);
+    }
+    let subject = if place.zone == Zone::Workspace { place.path.clone() } else { place.on_host() };
+    let permission = Permission::Confined { tool: context.tool.clone(), subject: subject.display().to_string() };
+    context.bench.task.approve(permission).await.map(|()| place)
+}
+
 pub async fn reach_to_read(context: &Context, path: &str) -> Result<Place> {
     let (workspace, task) = (&context.bench.workspace, &context.bench.task);
-    let place = workspace.locate(path).await?;
+    let place = reach(context, path).await?;
     if place.zone == Zone::Outside && !workspace.plan().await?.can_read(&place.on_host()) {
         task.approve(Permission::Read(place.on_host())).await?;
     }
@@ -20,7 +31,7 @@ pub async fn reach_to_read(context: &Context, path: &str) -> Result<Place> {
 
 pub async fn reach_to_write(context: &Context, path: &str) -> Result<Place> {
     let (workspace, task) = (&context.bench.workspace, &context.bench.task);
-    let place = workspace.locate(path).await?;
+    let place = reach(context, path).await?;
     if place.is_in_git_directory() {
         return Err(Error::new(format!("{path} is inside a git directory")).hint("Use git commands for that."));
     }

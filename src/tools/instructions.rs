@@ -22,12 +22,8 @@ pub fn down_to(project: &Project, root: &Path, leaf: &Path, mut is_wanted: impl 
         let mut bytes = Vec::new();
         root.open(&file).ok()?.take(LARGEST as u64 + 1).read_to_end(&mut bytes).ok()?;
         let cut = if bytes.len() > LARGEST { "\n[Cut at 32 KiB. Read the file for the rest.]" } else { "" };
-        let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n");
-        Some(format!(
-            "\n\n<instructions file=\"{}\">\n{}{cut}\n</instructions>",
-            file.display(),
-            text.trim_start_matches('\u{feff}').trim()
-        ))
+        let text = crate::protocol::text::decode(&bytes).replace("\r\n", "\n");
+        Some(format!("\n\n<instructions file=\"{}\">\n{}{cut}\n</instructions>", file.display(), text.trim()))
     };
     let folders: Vec<_> = leaf.ancestors().filter(|folder| is_wanted(folder)).collect();
     folders.into_iter().rev().filter_map(section).collect()

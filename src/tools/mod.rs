@@ -20,7 +20,7 @@ mod write;
 pub use policy::{Decision, Policy, Rule, only_looks};
 
 use crate::protocol::{
-    Call, Error, ErrorKind, HostTool, ItemId, Outcome, Outside, Permission, Result, TaskHandle, ToolSpec, text,
+    Call, Error, HostTool, ItemId, Outcome, Outside, Permission, Result, TaskHandle, ToolSpec, text,
 };
 use crate::workspace::Workspace;
 use futures_util::future::BoxFuture;
@@ -87,6 +87,7 @@ pub struct Context {
     pub kit: Arc<further::Kit>,
     /// The call's card in the transcript.
     pub item: ItemId,
+    pub tool: String,
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {
@@ -96,7 +97,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 pub fn check_names(chosen: &[String]) -> Result<()> {
     let Some(unknown) = chosen.iter().find(|name| find(name).is_none()) else { return Ok(()) };
     let hint = format!("The tools are: {}.", Vec::from_iter(names()).join(", "));
-    Err(Error::new(format!("there is no tool `{unknown}`")).hint(hint).kind(ErrorKind::Usage))
+    Err(Error::usage(format!("there is no tool `{unknown}`")).hint(hint))
 }
 
 pub fn specs(is_offered: impl Fn(&str) -> bool) -> Vec<ToolSpec> {

@@ -8,7 +8,7 @@ use globset::{GlobBuilder, GlobMatcher, escape};
 const WITH_SUBCOMMANDS: &[&str] = &["cargo", "npm", "pnpm", "yarn", "bun", "go", "pip", "uv", "git", "make"];
 
 /// The names of rules, beside those of the tools.
-const KINDS: [&str; 8] = ["network", "fetch", "push", "pull_request", "trust", "private", "mcp", "tool"];
+const KINDS: [&str; 9] = ["network", "fetch", "push", "pull_request", "trust", "private", "mcp", "tool", "host"];
 
 /// `NAME` or `NAME(GLOB)`.
 #[derive(Clone, Debug)]

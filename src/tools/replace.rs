@@ -24,7 +24,11 @@ pub fn replace(content: &[u8], old: &str, new: &str, reach: Reach) -> Result<Edi
     let view = View::of(content);
     let mut places: Vec<_> =
         memchr::memmem::find_iter(&view.text, &old).map(|start| start..start + old.len()).collect();
-    if places.is_empty() {
+    if let ([only], Reach::Once) = (&places[..], reach) {
+        // A second place may overlap the first.
+        let next = memchr::memmem::find(&view.text[only.start + 1..], old.as_bytes()).map(|at| at + only.start + 1);
+        places.extend(next.map(|start| start..start + old.len()));
+    } else if places.is_empty() {
         (places, new) = match &loose_matches(&view.text, &old, &new)[..] {
             [(place, new)] => (vec![place.clone()], new.clone()),
             [] => return Err(Error::new(format!("old_string is not in it.{}", nearest(&view.text, &old)))),
@@ -215,5 +219,22 @@ mod tests {
     fn replace_all_takes_every_place() {
         let edited = replace(b"x\r\ny x\n", "x", "zz", Reach::All).unwrap();
         assert_eq!((edited.content.as_slice(), edited.count), (&b"zz\r\ny zz\n"[..], 2));
+    }
+}
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn an_edit_leaves_the_rest_as_it_was(before in soup("a b"), after in soup("a b"), old in soup("a b")) {
+            let content = format!("{before}<old>{after}");
+            let edited = replace(content.as_bytes(), "<old>", "<new>", Reach::Once).unwrap().content;
+            assert_eq!(edited, format!("{before}<new>{after}").as_bytes());
+            let any = replace(content.as_bytes(), &old, "<new>", Reach::Once);
+            assert!(any.is_err() || any.is_ok_and(|edited| String::from_utf8(edited.content).unwrap().contains("<new>")));
+        }
     }
 }

@@ -8,11 +8,13 @@ const WRAPPERS: &[&str] = &["timeout", "env", "nohup", "nice", "time", "command"
 const RUNNERS: &[&str] = &["bash", "sh", "zsh", "dash", "eval", "xargs", "sudo", "doas", "find", "watch", "trap"];
 /// Programs that change no file, whatever their options.
 const LOOKERS: &[&str] = &[
-    "cat", "cd", "cut", "diff", "du", "echo", "grep", "head", "ls", "nl", "pwd", "rg", "sleep", "stat", "tail", "tr",
-    "true", "wc", "which",
+    "cat", "cd", "cut", "diff", "du", "echo", "grep", "head", "ls", "nl", "pwd", "sleep", "stat", "tail", "tr", "true",
+    "wc", "which",
 ];
 const GIT_LOOKERS: &[&str] = &["blame", "diff", "grep", "log", "ls-files", "show", "status"];
 const DEEPEST: usize = 4;
+/// After a program that may run any of them.
+const MOST_WORDS: usize = 500;
 
 #[derive(Default)]
 pub struct Parts {
@@ -29,7 +31,8 @@ pub fn parts(line: &str) -> Option<Parts> {
 
 pub fn only_looks(line: &str) -> bool {
     let looks = |part: &String| match part.split(' ').collect::<Vec<_>>()[..] {
-        ["git", action, ..] => GIT_LOOKERS.contains(&action) && !part.contains("--output"),
+        ["git", action, ..] => GIT_LOOKERS.contains(&action) && !pattern!(r" (--ou|--op|-[a-zA-Z]*O)").is_match(part),
+        ["rg", ..] => !pattern!(r" --(pre|hostname-bin)\b").is_match(part),
         [program, ..] => LOOKERS.contains(&program),
         [] => false,
     };
@@ -94,6 +97,9 @@ fn command(node: Node, line: &str, depth: usize, parts: &mut Parts) -> Option<()
     parts.plain.push(inner.join(" "));
     let program = |word: &str| word.rsplit('/').next().unwrap_or(word).to_owned();
     let runs_more = [WRAPPERS, RUNNERS].concat().contains(&program(&words[0]).as_str());
+    if runs_more && words.len() > MOST_WORDS {
+        return None;
+    }
     for start in 0..if runs_more { words.len() } else { 1 } {
         parts.possible.push([&[program(&words[start])], &words[start + 1..]].concat().join(" "));
         if start > 0 && words[start].contains([' ', ';', '|', '&']) {
@@ -101,4 +107,17 @@ fn command(node: Node, line: &str, depth: usize, parts: &mut Parts) -> Option<()
         }
     }
     Some(())
+}
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn a_line_that_ends_by_removing_never_only_looks(line in soup("ls cat a | ; && $( ) ` ' < ( { } env timeout 1 X=1")) {
+            assert!(!only_looks(&format!("{line} \n\nrm -r a")));
+        }
+    }
 }

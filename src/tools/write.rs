@@ -6,6 +6,8 @@ use crate::workspace::blocking;
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
+const MARK: &str = "\u{feff}";
+
 pub struct Write;
 
 #[derive(serde::Deserialize)]
@@ -37,11 +39,14 @@ impl Tool for Write {
             let Arguments { path, mut content } = parse(arguments)?;
             let place = files::reach_to_write(context, &path).await?;
             let old = place.clone();
-            // `read` does not show line endings, so the model cannot know to keep them.
+            // `read` shows neither line endings nor a byte-order mark, so the model cannot know to keep them.
             let old = blocking(move || files::load(&old)).await.unwrap_or_default();
             let count = |ending: &str| memchr::memmem::find_iter(&old, ending).count();
             if count("\n") > 0 && count("\n") == count("\r\n") && !content.contains('\r') {
                 content = content.replace('\n', "\r\n");
+            }
+            if old.starts_with(MARK.as_bytes()) && !content.starts_with(MARK) {
+                content.insert_str(0, MARK);
             }
             let length = text::count(content.lines().count(), "line");
             let name = place.path.to_string_lossy().into_owned();

@@ -28,6 +28,8 @@ pub struct Approvals {
     top: usize,
     /// How many of its lines were last in sight.
     room: usize,
+    /// Its last line has been in sight.
+    is_read: bool,
     /// The composer is taking an answer to this request, and this was its draft.
     reply: Option<(ApprovalId, String)>,
 }
@@ -76,6 +78,10 @@ impl App {
     pub fn answer(&mut self, action: Action) {
         let Focus::Approval(id) = self.focus else { return };
         let answer = match (action, self.approvals.answerable(id)) {
+            // Blank lines could push the end of a command out of sight.
+            (Action::Allow | Action::Always, Some(Request::Permission { .. })) if !self.approvals.is_read => {
+                return self.approvals.scroll(self.approvals.page());
+            }
             (Action::Allow, Some(Request::Permission { .. } | Request::Delivery(_))) => Answer::Once,
             (Action::Always, Some(Request::Permission { always, .. })) if !always.is_empty() => Answer::Always,
             (Action::Always, Some(Request::Permission { permission: Permission::Agent(_), .. })) => {
@@ -137,7 +143,7 @@ impl App {
     pub fn settle(&mut self, id: ApprovalId) {
         let approvals = &mut self.approvals;
         if approvals.queue.front().is_some_and(|head| head.id == id) {
-            (approvals.shown, approvals.is_armed, approvals.top) = (None, false, 0);
+            (approvals.shown, approvals.is_armed, approvals.is_read, approvals.top) = (None, false, false, 0);
         }
         approvals.queue.retain(|approval| approval.id != id);
         if approvals.reply.as_ref().is_some_and(|(to, _)| *to == id) {
@@ -240,6 +246,7 @@ impl App {
             }
         };
         let unseen = lines.len().saturating_sub(room + self.approvals.top);
+        self.approvals.is_read |= unseen == 0;
         let notes = [
             (unseen > 0).then(|| format!("↓ {unseen} more lines")),
             Some(self.approvals.queue.len() - 1).filter(|more| *more > 0).map(|more| format!("{more} more waiting")),

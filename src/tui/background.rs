@@ -43,3 +43,16 @@ fn is_light(answer: &str) -> Option<bool> {
     let parts = answer.split_once(':')?.1.split('/').zip([0.299, 0.587, 0.114]);
     parts.map(|(part, weight)| Some(share(part)? * weight)).sum::<Option<f64>>().map(|brightness| brightness > 0.5)
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn only_a_colour_tells_light_from_dark(text in soup("rgb: / ffff 00 f 11; g")) {
+            assert!(is_light(&text).is_none() || text.contains("rgb:"));
+        }
+    }
+}

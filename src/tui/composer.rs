@@ -13,7 +13,8 @@ use ratatui_textarea::{TextArea, WrapMode};
 const TALLEST: usize = 8;
 const MARGIN: u16 = 3;
 
-/// A longer paste shows as a label.
+/// A paste of more bytes, or more lines, shows as a label.
+const LARGEST_PASTE: usize = 4000;
 const LONGEST_PASTE: usize = 15;
 
 pub struct Composer {
@@ -58,9 +59,9 @@ impl Composer {
     pub fn paste(&mut self, text: &str) {
         let (text, before) = (typed(text), self.area.lines().join("\n"));
         match text.lines().count() {
-            ..=LONGEST_PASTE => self.insert(&text),
+            ..=LONGEST_PASTE if text.len() <= LARGEST_PASTE => self.insert(&text),
             lines => {
-                let label = format!("[paste {}: {lines} lines]", self.pastes.len() + 1);
+                let label = format!("[paste {}: {}]", self.pastes.len() + 1, text::count(lines, "line"));
                 self.insert(&label);
                 self.pastes.push((label, text));
             }

@@ -52,12 +52,10 @@ impl App {
             .and_then(|file| std::fs::write(&file, self.composer.text()).map(|()| file));
         match written {
             Err(error) => self.toast = Some((Tone::Error, format!("Cannot hand the draft to the editor: {error}"))),
-            Ok(file) => {
-                self.edit_file(&PathBuf::from(file.path()), 0, move |app| match std::fs::read_to_string(&file) {
-                    Ok(text) => app.composer.replace(text.trim_end()),
-                    Err(error) => app.toast = Some((Tone::Error, format!("Cannot read the draft back: {error}"))),
-                })
-            }
+            Ok(file) => self.edit_file(&PathBuf::from(file.path()), 0, move |app| match std::fs::read(&file) {
+                Ok(bytes) => app.composer.replace(crate::protocol::text::decode(&bytes).trim_end()),
+                Err(error) => app.toast = Some((Tone::Error, format!("Cannot read the draft back: {error}"))),
+            }),
         }
     }
 

@@ -76,12 +76,12 @@ impl App {
     }
 
     /// Those of other processes carry on whatever this one does.
-    pub fn own_working(&self) -> usize {
-        self.tasks.values().filter(|task| task.state.is_live() && !self.foreign.contains(&task.id)).count()
+    pub fn count_own(&self, test: fn(&Task) -> bool) -> usize {
+        self.tasks.values().filter(|task| test(task) && !self.foreign.contains(&task.id)).count()
     }
 
     pub fn quit(&mut self) {
-        let working = self.own_working();
+        let working = self.count_own(|task| task.state.is_live());
         if working == 0 {
             return self.parting = Some(Parting::Quit);
         }
@@ -99,7 +99,7 @@ impl App {
 
     /// Nothing that was typed or left pending goes unmentioned.
     pub fn farewell(&mut self) -> String {
-        match (self.parting, self.own_working()) {
+        match (self.parting, self.count_own(|task| task.state.is_live())) {
             (Some(Parting::Displaced), _) => return "Another terminal has attached to this workstation.".into(),
             (Some(Parting::Detached), 0) => return "Detached. To return: muster attach".into(),
             (Some(Parting::Detached), working) => {

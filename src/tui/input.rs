@@ -43,7 +43,9 @@ impl App {
                     None if !begun.is_empty() => {}
                     Some(Some(Action::Redraw)) => screen.forget(),
                     // Suspending this process would freeze its tasks.
-                    Some(Some(Action::Suspend)) if self.own_working() > 0 => self.parting = Some(Parting::Detached),
+                    Some(Some(Action::Suspend)) if self.count_own(crate::protocol::Task::is_busy) > 0 => {
+                        self.parting = Some(Parting::Detached)
+                    }
                     Some(Some(Action::Suspend)) => screen.suspend(),
                     action => self.key(key, action.flatten()),
                 }

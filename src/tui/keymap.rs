@@ -292,3 +292,16 @@ mod tests {
         assert!(manual.contains(&table), "docs/workstation.md should hold:\n{table}");
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn a_key_keeps_its_spelling(text in soup("ctrl+ alt+ shift+ + a A f5 tab space Enter -")) {
+            assert!(spell(&text).is_none_or(|keys| spell(&keys) == Some(keys)));
+        }
+    }
+}

@@ -5,8 +5,9 @@ use super::keymap::{KEYMAPS, Keymap};
 use super::overlay::Overlay;
 use super::picker::{Pick, Picker};
 use super::theme::{THEMES, Theme};
+use crate::config::files;
 use crate::config::{Notify, Paths, Settings, variable};
-use crate::protocol::{Appearance, Context, Error, Preference, Result, text};
+use crate::protocol::{Appearance, Error, Preference, Result, text};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -42,8 +43,7 @@ impl Layer {
     }
 
     pub fn parse<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
-        toml::from_str(&self.text)
-            .map_err(|error| self.fault(error.span().map_or(0, |span| span.start), error.message()))
+        files::toml(&self.text, &self.name)
     }
 }
 
@@ -80,10 +80,7 @@ impl Kind {
             // A project may choose the name, so it is no path.
             let is_own = !name.contains('/') && file.is_file() && seen.insert(name.clone());
             let layer = match built_in {
-                _ if is_own => {
-                    let text = std::fs::read_to_string(&file).context(|| format!("cannot read {}", file.display()))?;
-                    Layer { name: file.display().to_string(), text }
-                }
+                _ if is_own => Layer { name: file.display().to_string(), text: files::read(&file)? },
                 Some((_, text)) => Layer { name: format!("the {} {name}", self.noun), text: text.to_string() },
                 None if seen.contains(&name) => break,
                 None => {
@@ -158,6 +155,18 @@ impl Look {
             variable("COLORFGBG").is_some_and(|colours| matches!(colours.rsplit(';').next(), Some("7" | "15")));
         let source = Source { folder: paths.config.with_file_name(""), appearance: settings.appearance(), is_light };
         Ok(Self { theme: source.theme()?, keymap: source.keymap()?, notify: settings.notify, source })
+    }
+
+    /// A project can name a theme that only its author has, which must lock nobody out. Returns the fault too.
+    pub fn or_usual(paths: &Paths, settings: &Settings) -> Result<(Self, Option<Error>)> {
+        Self::of(paths, settings).map(|look| (look, None)).or_else(|error| {
+            let nowhere = Paths { config: "/dev/null/config.toml".into(), ..paths.clone() };
+            let mut usual = settings.clone();
+            (usual.theme, usual.keymap) = (AUTO.into(), KEYMAPS[0].0.into());
+            let mut look = Self::of(&nowhere, &usual)?;
+            (look.source.folder, look.source.appearance) = (paths.config.with_file_name(""), settings.appearance());
+            Ok((look, Some(error)))
+        })
     }
 }
 

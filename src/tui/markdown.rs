@@ -10,6 +10,9 @@ use ratatui::text::{Line, Span};
 use std::ops::Range;
 use std::sync::Arc;
 
+/// Quotes and lists that nest deeper are indented no further.
+const MOST_LEADS: usize = 8;
+
 pub struct Row {
     pub line: Line<'static>,
     /// The line's last span is this part of this line of a code block, and takes its colours when drawn.
@@ -176,7 +179,7 @@ impl Writer<'_> {
     }
 
     fn room(&self) -> usize {
-        self.width.saturating_sub(self.leads.iter().map(|(lead, _)| lead.width()).sum())
+        self.width.saturating_sub(self.leads.iter().take(MOST_LEADS).map(|(lead, _)| lead.width()).sum())
     }
 
     fn flush(&mut self) {
@@ -187,7 +190,10 @@ impl Writer<'_> {
     }
 
     fn push(&mut self, mut row: Row) {
-        row.line.spans.splice(0..0, self.leads.iter_mut().map(|(next, later)| std::mem::replace(next, later.clone())));
+        row.line.spans.splice(
+            0..0,
+            self.leads.iter_mut().take(MOST_LEADS).map(|(next, later)| std::mem::replace(next, later.clone())),
+        );
         self.rows.push(row);
     }
 
@@ -270,5 +276,21 @@ mod tests {
                         │ quoted\n\n▏ let x = \"␛[2J\";\n\na  b\n─  ───\n1  two\n\nEnd\n";
         assert_eq!(lay_out([TEXT.len()].into_iter()), expected);
         assert_eq!(lay_out(0..=TEXT.len()), expected);
+    }
+}
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn no_markdown_drives_the_terminal(text in soup("# * ** ` ``` > - 1. | --- [a](b) &#27; <b> word \n \n\n"), width in 0..30usize) {
+            let (theme, mut rows) = (super::super::look::built_in("dark").0.unwrap(), Vec::new());
+            let ends = text.char_indices().map(|(at, _)| at).chain([text.len()]);
+            ends.fold(Settled::default(), |settled, end| extend(&mut rows, settled, ItemId(1), &text[..end], width, &theme));
+            assert!(!rows.iter().any(|row| row.line.to_string().contains(['\x1b', '\0', '\n', '\u{202e}'])));
+        }
     }
 }

@@ -87,9 +87,10 @@ pub struct Shown {
     notify: crate::config::Notify,
 }
 
-pub fn show(look: Look, root: PathBuf) -> Result<Shown> {
+pub fn show(look: Look, fault: Option<Error>, root: PathBuf) -> Result<Shown> {
     let (mut screen, notify) = (Screen::enter(look.source.appearance.takes_mouse)?, look.notify);
     let (mut app, highlighted) = App::new(look, root);
+    app.toast = fault.map(|error| (crate::protocol::Tone::Error, error.to_string()));
     screen.draw(&mut app)?;
     Ok(Shown { screen, app, highlighted, notify })
 }

@@ -30,12 +30,11 @@ struct Row {
 }
 
 impl Row {
-    fn of(print: Fingerprint, content: Vec<Cell>) -> Self {
-        Self { print, cells: Buffer { area: Rect::new(0, 0, content.len() as u16, 1), content } }
-    }
-
     fn blank(width: usize) -> Self {
-        Self::of(Fingerprint(vec![b' '; width], Vec::new()), vec![Cell::EMPTY; width])
+        Self {
+            print: Fingerprint(vec![b' '; width], Vec::new()),
+            cells: Buffer::empty(Rect::new(0, 0, width as u16, 1)),
+        }
     }
 }
 
@@ -126,17 +125,21 @@ impl Screen {
         } else if let Some(rows) = frame.scrolling {
             self.scroll(rows.start.into()..rows.end.into(), &prints)?;
         }
-        let mut replaced = Vec::new();
-        for (y, (cells, print)) in self.next.content.chunks(width).zip(prints).enumerate() {
-            if self.shown[y].print != print {
-                replaced.push((y, std::mem::replace(&mut self.shown[y], Row::of(print, cells.to_vec()))));
+        let (mut changed, mut old) = (Vec::new(), Row::blank(width).cells);
+        for (y, (cells, print)) in self.next.content.chunks_mut(width).zip(prints).enumerate() {
+            if let row = &mut self.shown[y]
+                && row.print != print
+            {
+                // Cells are slow to clone, and the next frame begins by blanking these.
+                std::mem::swap(&mut old, &mut row.cells);
+                row.cells.content.swap_with_slice(cells);
+                row.print = print;
+                changed.extend(changes(&old, &row.cells).into_iter().map(|x| (x, y)));
             }
         }
-        if !replaced.is_empty() {
-            let changes = replaced.iter().flat_map(|(y, old)| {
-                changes(&old.cells, &self.shown[*y].cells).into_iter().map(|(x, _, cell)| (x, *y as u16, cell))
-            });
-            CrosstermBackend::new(&mut self.bytes).draw(changes)?;
+        if !changed.is_empty() {
+            let cells = changed.into_iter().map(|(x, y)| (x, y as u16, &self.shown[y].cells.content[usize::from(x)]));
+            CrosstermBackend::new(&mut self.bytes).draw(cells)?;
         }
         if self.bytes.len() == preamble && frame.caret == self.caret {
             return Ok(());
@@ -171,23 +174,20 @@ impl Screen {
     }
 }
 
-/// The cells that differ, and short gaps between them, which take fewer bytes to write than to jump over.
-fn changes<'a>(shown: &Buffer, next: &'a Buffer) -> Vec<(u16, u16, &'a Cell)> {
+/// The columns in which two rows differ, and short gaps between them, which take fewer bytes to write than to jump over.
+fn changes(shown: &Buffer, next: &Buffer) -> Vec<u16> {
     const JUMP: u16 = 6;
-    let mut cells: Vec<(u16, u16, &Cell)> = Vec::new();
-    for (x, y, cell) in shown.diff_iter(next) {
-        if let Some(&(last, _, before)) =
-            cells.last().filter(|(last, row, _)| *row == y && x > *last && x - last <= JUMP)
-        {
-            let is_plain =
-                |gap: &Cell| gap.symbol().is_ascii() && [before, cell].iter().any(|side| side.style() == gap.style());
-            if (last..x).all(|x| is_plain(&next[(x, y)])) {
-                cells.extend((last + 1..x).map(|x| (x, y, &next[(x, y)])));
+    let mut columns: Vec<u16> = Vec::new();
+    for (x, _, cell) in shown.diff_iter(next) {
+        if let Some(&last) = columns.last().filter(|last| x > **last + 1 && x - **last <= JUMP) {
+            let sides = [next[(last, 0)].style(), cell.style()];
+            if (last..x).map(|x| &next[(x, 0)]).all(|gap| gap.symbol().is_ascii() && sides.contains(&gap.style())) {
+                columns.extend(last + 1..x);
             }
         }
-        cells.push((x, y, cell));
+        columns.push(x);
     }
-    cells
+    columns
 }
 
 impl Drop for Screen {

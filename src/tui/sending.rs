@@ -15,6 +15,7 @@ impl App {
         let (word, argument) = draft.trim().split_once(char::is_whitespace).unwrap_or((draft.trim(), ""));
         // A path, such as /etc/hosts, is no command.
         if let Some(name) = word
+            .to_lowercase()
             .strip_prefix('/')
             .filter(|name| !name.is_empty() && name.chars().all(|c| c.is_ascii_lowercase() || c == '-'))
         {
@@ -28,9 +29,13 @@ impl App {
             }
             // An external agent that has not begun has yet to list its commands.
             let theirs = Vec::from_iter(self.their_commands());
-            if argument.is_empty() && !theirs.contains(&name) && !(theirs.is_empty() && self.has_external_agent()) {
-                let meant =
-                    text::nearest(name, actions::commands().map(|row| row.name).chain(theirs)).unwrap_or("commands");
+            let meant = text::nearest(name, actions::commands().map(|row| row.name).chain(theirs.clone()));
+            let is_theirs = theirs.iter().any(|it| it.eq_ignore_ascii_case(name))
+                || (theirs.is_empty() && self.has_external_agent());
+            // A slip would become a paid message. "/tmp is full" is none.
+            let is_slip = argument.is_empty() || (meant.is_some() && !std::path::Path::new(word).exists());
+            if is_slip && !is_theirs {
+                let meant = meant.unwrap_or("commands");
                 return self.toast = Some((Tone::Error, format!("There is no command /{name}. Try /{meant}.")));
             }
         }
@@ -68,7 +73,15 @@ impl App {
         if let Some(id) = self.selected {
             let sent =
                 command.map_or_else(|| client.send(id, text.clone()).boxed(), |line| client.run_line(id, line).boxed());
-            self.attempt(sent, move |app, sent| sent.unwrap_or_else(|error| app.give_back(text, error)));
+            self.attempt(sent, move |app, sent| match sent {
+                Err(error) if app.selected == Some(id) => app.give_back(text, error),
+                Err(error) => {
+                    let draft = app.drafts.entry(Some(id)).or_default();
+                    *draft = format!("{text}\n{draft}").trim_end().into();
+                    app.toast = Some((Tone::Error, format!("Task {id} did not take the message: {error}")));
+                }
+                Ok(()) => {}
+            });
         } else {
             (self.is_starting, self.has_moved_on) = (true, false);
             let started = match command {

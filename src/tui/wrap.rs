@@ -198,3 +198,20 @@ mod tests {
         assert_eq!([8, 7, 6, 2, 0].map(clipped), ["ab한국어", "ab한국…", "ab한…", "a…", ""]);
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn wrapped_lines_fit_and_lose_no_letter(text in soup("a word 어 longer-than-a-line"), width in 2..12usize) {
+            let (spans, letters) = ([span(&text, Style::new())], |text: &str| text.replace(char::is_whitespace, ""));
+            let lines = wrap(&spans, width);
+            assert!(lines.iter().all(|line| line.width() <= width));
+            assert_eq!(letters(&String::from_iter(lines.iter().map(Line::to_string))), letters(&spans[0].content));
+            assert!(all_cells(&clip(spans.into(), width)) <= width);
+        }
+    }
+}

@@ -33,3 +33,16 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn no_claim_comes_from_nothing(text in soup("all tests pass passing not fail . ! the checks green")) {
+            assert!(claim(&text).is_none_or(|claim| !claim.is_empty()));
+        }
+    }
+}

@@ -28,13 +28,13 @@ pub const VERBOSE: (&str, &str) = ("GOFLAGS", "-v");
 
 /// Command lines, made to report on every test. A run that stops at an old failure could hide a new one.
 pub fn thorough(text: &str) -> String {
-    let cargo = pattern!(r#"(^|[\s;&("@])cargo (\+\S+ )?(test|nextest run)\b"#);
+    let cargo = pattern!(r#"((?:^|[\s;&("@])cargo (?:\+\S+ )?(?:test|nextest run))([^\w-]|$)"#);
     // Only with -r: without it, --no-bail makes pnpm exit with 0 whatever the script did.
     let pnpm = pattern!(r"\bpnpm (?:run )?(?:-r|--recursive)\b");
     let line = |line: &str| match line.contains("fail-fast") || line.contains("bail") {
         true => line.to_owned(),
         false => pnpm
-            .replace_all(&cargo.replace_all(line, "$0 --no-fail-fast"), |found: &regex::Captures| {
+            .replace_all(&cargo.replace_all(line, "$1 --no-fail-fast$2"), |found: &regex::Captures| {
                 format!("{}{}", &found[0], if line.contains("test") { " --no-bail" } else { "" })
             })
             .into(),
@@ -90,6 +90,23 @@ mod tests {
             ("npm test", &["a"], None),
         ] {
             assert_eq!(narrowed(command, tests), expected.map(|rest| format!("{command} {rest}")));
+        }
+    }
+}
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn only_flags_are_added(line in soup("cargo test nextest run -x +nightly pnpm -r ; && pytest go -- ' $")) {
+            let without = |line: &str| line.replace(" --no-fail-fast", "").replace(" --no-bail", "");
+            assert_eq!(without(&thorough(&line)), without(&line));
+            assert!(!thorough(&line).contains("fail-fast-"));
+            assert!(runner(&line).is_none_or(|place| line.get(place).is_some()));
+            assert!(narrowed(&line, &["a_test"]).is_none_or(|command| command.contains("a_test")));
         }
     }
 }

@@ -222,7 +222,7 @@ impl Comparison<'_> {
         let run = self.run;
         match run.earlier {
             Earlier::Ignore if *tree != run.change.head => Ok(None),
-            _ => run.store.recorded_check(&run.project.root, tree, &run.provisions, spec),
+            _ => run.store.recorded_check(&run.project.root, tree, &(&run.provisions, &run.subdir), spec),
         }
     }
 

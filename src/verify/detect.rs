@@ -32,10 +32,7 @@ impl Source<'_> {
     fn text(&self, path: &Path) -> Option<String> {
         match self {
             Self::Tree(objects, tree) => objects.text(tree, path),
-            Self::Checkout(root) => {
-                let text = std::fs::read_to_string(Some(root.join(path)).filter(|file| file.is_file())?).ok()?;
-                Some(text.trim_start_matches('\u{feff}').into())
-            }
+            Self::Checkout(root) => crate::config::files::read_if_there(&root.join(path)).ok().flatten(),
         }
     }
 }

@@ -151,3 +151,16 @@ mod tests {
         );
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn a_rule_needs_its_target(text in soup("test test: all: : = := # \t $(X) .PHONY include")) {
+            assert!(rule(&text, "test").is_none() || text.contains("test"));
+        }
+    }
+}

@@ -86,7 +86,13 @@ impl<'a> Stand<'a> {
             (Ending::Code(_), _) if lacks_its_program(&spec.command, &check.output) => CheckState::CouldNotRun,
             _ => CheckState::Failed,
         };
-        run.store.record_check(&run.project.root, &self.tree, &run.provisions, check, self.tree == run.change.head)
+        run.store.record_check(
+            &run.project.root,
+            &self.tree,
+            &(&run.provisions, &run.subdir),
+            check,
+            self.tree == run.change.head,
+        )
     }
 
     /// Tries again after fetching dependencies, or with the network, where that is what it lacked and is allowed.

@@ -69,11 +69,16 @@ impl Syntax {
     fn errors(self, source: &str) -> Vec<(usize, String)> {
         match self {
             Self::Python => {
-                let parsed = ruff_python_parser::parse_unchecked(source, ruff_python_parser::Mode::Module.into());
                 let told = |it: &ruff_python_parser::ParseError| {
                     (text::line_at(source, it.location.start().into()), it.error.to_string())
                 };
-                parsed.errors().iter().take(200).map(told).collect()
+                let parse = || {
+                    let parsed = ruff_python_parser::parse_unchecked(source, ruff_python_parser::Mode::Module.into());
+                    parsed.errors().iter().take(200).map(told).collect()
+                };
+                // Dropping the tree recurses, and each byte can be one more level.
+                let roomy = std::thread::Builder::new().stack_size((2 << 20) + source.len() * 512);
+                std::thread::scope(|scope| roomy.spawn_scoped(scope, parse).ok()?.join().ok()).unwrap_or_default()
             }
             Self::Json => {
                 let error = serde_json::from_str::<serde::de::IgnoredAny>(source).err();
@@ -147,6 +152,20 @@ mod tests {
         }
         for (path, source) in [("tsconfig.app.json", "// a"), ("chart.yaml", "{{- if a }}"), ("a.txt", "(")] {
             assert_eq!(new_errors(path, "", source), None, "{path}");
+        }
+    }
+}
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn an_unchanged_file_has_no_new_errors(text in soup("def fn f ( ) : { } [ ] = 1 ' # , < >"), kind in 0..7usize) {
+            let path = ["a.py", "a.rs", "a.json", "a.toml", "a.ts", "a.go", "a.sh"][kind];
+            assert!(text.trim_start_matches('\u{feff}').trim().is_empty() || new_errors(path, &text, &text).is_none_or(|errors| errors.is_empty()));
         }
     }
 }

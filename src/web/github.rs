@@ -2,7 +2,7 @@
 
 use super::{Method, RequestBuilder, items, json, request, with_json, words};
 use crate::config::{self, Services};
-use crate::protocol::{Context, Error, ErrorKind, Result, text};
+use crate::protocol::{Context, Error, Result, text};
 use serde_json::{Value, json};
 
 const PAGE: usize = 100;
@@ -36,9 +36,8 @@ impl Reference {
             _ => (repository(given, services), None),
         };
         let unknown = || {
-            Error::new(format!("`{given}` names no repository on {}", host(services)))
+            Error::usage(format!("`{given}` names no repository on {}", host(services)))
                 .hint("Write OWNER/NAME#NUMBER, or only the number in a project whose remote is there.")
-                .kind(ErrorKind::Usage)
         };
         Ok(Self {
             repository: repository.ok_or_else(unknown)?.to_lowercase(),
@@ -158,8 +157,7 @@ impl Github {
         let post = async |path: String, body| {
             json(with_json(self.request(Method::POST, &path, &[])?, &body)).await.context(|| "GitHub failed")
         };
-        let mut pull = match items(&self.get(&format!("{repository}/pulls"), &[("head", head), ("base", base)]).await?)
-        {
+        let pull = match items(&self.get(&format!("{repository}/pulls"), &[("head", head), ("base", base)]).await?) {
             [open, ..] => post(format!("{repository}/issues/{}/comments", open["number"]), json!({"body": body}))
                 .await
                 .map(|_| open.clone())?,
@@ -168,7 +166,7 @@ impl Github {
                     .await?
             }
         };
-        Ok(serde_json::from_value(pull["html_url"].take())?)
+        Ok(serde_json::from_value(pull["html_url"].clone())?)
     }
 
     async fn list(&self, path: &str) -> Result<Vec<Value>> {

@@ -15,7 +15,7 @@ pub async fn search(services: &Services, query: &str) -> Result<Vec<[String; 3]>
                 json(request(Method::GET, &services.searxng_url, "/search", &[("q", query), ("format", "json")])?)
                     .await;
             let hint = "Check services.searxng_url, and that the server lists json under search.formats.";
-            (asked.context(|| "SearXNG failed").map_err(|error| error.hint(hint))?["results"].take(), "content")
+            (asked.context(|| "SearXNG failed").map_err(|error| error.hint(hint))?["results"].clone(), "content")
         }
         Some(SearchEngine::Brave) => {
             let variable = &services.brave_key_env;

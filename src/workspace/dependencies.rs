@@ -108,7 +108,9 @@ pub fn discard_foreign(lease: &Lease, folder: &Folder, installs: &[Install]) -> 
 fn discard(lease: &Lease, folder: &Folder, is_unfit: impl Fn(&Path, Option<&Copied>) -> bool) -> Result<()> {
     let mut record = Record::load(lease);
     for path in folder.survey.dependencies.iter().filter(|path| !is_build_output(&folder.path.join(path))) {
-        if is_unfit(path, record.0.get(path)) {
+        // The tree may have put a link above it since the survey.
+        let is_inside = || folder.dir().is_ok_and(|root| root.symlink_metadata(path).is_ok());
+        if is_unfit(path, record.0.get(path)) && is_inside() {
             write::remove(&folder.path.join(path))?;
             record.0.remove(path).map(|_| record.save(lease)).transpose()?;
         }
@@ -168,6 +170,7 @@ fn copy(original: &Path, lease: &Lease, root: &Dir, path: &Path) -> Result<()> {
     if let Some(complaint) = complaints.lines().find(|line| !line.ends_with("No such file or directory")) {
         return Err(Error::new(text::headline(complaint, 300)));
     }
+    copied.status.code().ok_or_else(|| Error::new(format!("cp ended with {}", copied.status)))?;
     let slot = super::folder::open_dir(&lease.path)?;
     root.rename(path, &slot, "outgoing").ok();
     slot.rename("incoming", root, path)?;

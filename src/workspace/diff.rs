@@ -4,21 +4,25 @@ use super::Objects;
 use super::folder::PathSet;
 use super::objects::{EXECUTABLE, FOLDER, LINK};
 use crate::protocol::{Change, Detail, DiffLine, FileDiff, FileStatus, LineKind, Result, TreeId};
-use git2::{Delta, Diff, DiffFindOptions, DiffOptions, Oid, Patch, Tree};
+use git2::{Delta, DiffFindOptions, DiffOptions, Oid, Patch, Tree};
+use rayon::prelude::*;
 use std::collections::BTreeMap;
 
 /// Past this a file's lines are counted, but not sent for display.
-const LARGEST_SHOWN: usize = 4 << 20;
+pub const LARGEST_SHOWN: usize = 4 << 20;
+/// From this many files on, threads share the work.
+const SHARED_FROM: usize = 32;
+const MOST_SHARES: usize = 4;
 
 impl Objects {
     pub fn diff(&self, change: &Change, detail: Detail) -> Result<Vec<FileDiff>> {
-        self.each_patch(change, &mut options()?, |patch| describe(patch, detail))
+        self.each_patch(change, |_| {}, |patch| describe(patch, detail))
     }
 
     /// In the form that `git apply` takes, binary files included.
     pub fn patch(&self, change: &Change) -> Result<Vec<u8>> {
         let text = |patch: &mut Patch| Ok(patch.to_buf()?.to_vec());
-        Ok(self.each_patch(change, options()?.show_binary(true).id_abbrev(40), text)?.concat())
+        Ok(self.each_patch(change, |options| _ = options.show_binary(true).id_abbrev(40), text)?.concat())
     }
 
     pub fn changed_paths(&self, base: &TreeId, head: &TreeId) -> Result<PathSet> {
@@ -47,27 +51,42 @@ impl Objects {
         Ok(())
     }
 
-    fn each_patch<T>(
+    fn each_patch<T: Send>(
         &self,
         change: &Change,
-        options: &mut DiffOptions,
-        read: impl Fn(&mut Patch) -> Result<T>,
+        adjust: impl Fn(&mut DiffOptions) + Sync,
+        read: impl Fn(&mut Patch) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        let mut diff = self.compare(&change.base, &change.head, options)?;
-        diff.find_similar(Some(DiffFindOptions::new().renames(true).dont_ignore_whitespace(true)))?;
-        // A file that becomes a link is a deletion and an addition of one path, and git takes them in that order.
-        let mut deltas: Vec<_> = diff.deltas().enumerate().collect();
-        deltas.sort_by_key(|(_, delta)| (delta.new_file().path_bytes(), delta.status() != Delta::Deleted));
-        let patches = deltas.into_iter().filter_map(|(index, _)| Patch::from_diff(&diff, index).transpose());
-        patches.map(|patch| read(&mut patch?)).collect()
-    }
-
-    fn compare(&self, base: &TreeId, head: &TreeId, options: &mut DiffOptions) -> Result<Diff<'_>> {
-        let paths = self.changed_paths(base, head)?;
-        paths.iter().for_each(|path| _ = options.disable_pathspec_match(true).pathspec(path.as_slice()));
-        // An empty list would stand for all.
-        let [base, head] = [base, head].map(|tree| (!paths.is_empty()).then(|| self.tree(tree)).transpose());
-        Ok(self.0.diff_tree_to_tree(base?.as_ref(), head?.as_ref(), Some(options))?)
+        let (paths, store) = (self.changed_paths(&change.base, &change.head)?, self.0.path());
+        // libgit2's diffs cannot be shared, so each thread pairs the files for itself, and reads its share of them.
+        let shares = if paths.iter().count() < SHARED_FROM { 1 } else { rayon::current_num_threads().min(MOST_SHARES) };
+        let read_share = |objects: &Self, share: usize| -> Result<Vec<(usize, T)>> {
+            let mut options = options()?;
+            adjust(&mut options);
+            paths.iter().for_each(|path| _ = options.disable_pathspec_match(true).pathspec(path.as_slice()));
+            let (base, head) = (objects.tree(&change.base)?, objects.tree(&change.head)?);
+            let mut diff = objects.0.diff_tree_to_tree(Some(&base), Some(&head), Some(&mut options))?;
+            diff.find_similar(Some(DiffFindOptions::new().renames(true).dont_ignore_whitespace(true)))?;
+            // A file that becomes a link is a deletion and an addition of one path, and git takes them in that order.
+            let mut deltas: Vec<_> = diff.deltas().enumerate().collect();
+            deltas.sort_by_key(|(_, delta)| (delta.new_file().path_bytes(), delta.status() != Delta::Deleted));
+            let ours = deltas.into_iter().enumerate().skip(share).step_by(shares);
+            let patches =
+                ours.filter_map(|(place, (index, _))| Some((place, Patch::from_diff(&diff, index).transpose()?)));
+            patches.map(|(place, patch)| Ok((place, read(&mut patch?)?))).collect()
+        };
+        let parts = match shares {
+            // An empty list of paths would stand for all.
+            _ if paths.is_empty() => Vec::new(),
+            1 => vec![read_share(self, 0)?],
+            _ => (0..shares)
+                .into_par_iter()
+                .map(|share| read_share(&Self::open(store)?, share))
+                .collect::<Result<_>>()?,
+        };
+        let mut all = Vec::from_iter(parts.into_iter().flatten());
+        all.sort_by_key(|(place, _)| *place);
+        Ok(all.into_iter().map(|(_, value)| value).collect())
     }
 }
 
@@ -113,8 +132,12 @@ fn describe(patch: &Patch, detail: Detail) -> Result<FileDiff> {
 }
 
 fn lines(patch: &Patch) -> Result<Vec<DiffLine>> {
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_matches('\n').to_owned();
-    let mut lines = Vec::new();
+    // The strict conversion is several times as fast.
+    let text = |bytes: &[u8]| {
+        str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into).trim_matches('\n').to_owned()
+    };
+    let (context, added, removed) = patch.line_stats()?;
+    let mut lines = Vec::with_capacity(context + added + removed + patch.num_hunks());
     for index in 0..patch.num_hunks() {
         let (hunk, length) = patch.hunk(index)?;
         // A side without lines is numbered by the line before.

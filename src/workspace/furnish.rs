@@ -52,7 +52,7 @@ pub fn includes(project: &Project) -> Vec<(String, bool)> {
     let read = |file: PathBuf| {
         Some(file)
             .filter(|file| file.symlink_metadata().is_ok_and(|it| it.is_file()))
-            .and_then(|file| std::fs::read_to_string(file).ok())
+            .and_then(|file| crate::config::files::read(&file).ok())
             .unwrap_or_default()
     };
     let (text, landed) = (read(project.root.join(INCLUDE_FILE)), read(project.state.join(LANDED_INCLUDES)));
@@ -71,7 +71,7 @@ pub fn note_landed_includes(project: &Project, objects: &Objects, from: &TreeId,
 }
 
 fn patterns(text: &str) -> impl Iterator<Item = &str> {
-    text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
+    text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
 }
 
 fn chosen(project: &Project, patterns: &[String]) -> Result<Vec<PathBuf>> {
@@ -131,12 +131,18 @@ pub fn without_secrets(checkout: &Path, given: &[PathBuf], text: &str) -> String
     let files: String = given
         .iter()
         .filter(is_env)
-        .filter_map(|path| std::fs::read_to_string(checkout.join(path)).ok())
-        .map(|file| file + "\n")
+        .filter_map(|path| std::fs::read(checkout.join(path)).ok())
+        .map(|bytes| format!("{}\n", crate::protocol::text::decode(&bytes)))
         .collect();
-    let secrets = files.lines().filter_map(|line| {
-        let (name, value) = line.split_once('=')?;
-        let value = value.split(" #").next()?.trim().trim_matches(['"', '\'']);
+    let setting = pattern!(r#"(?m)^([^=\n]*)=[ \t]*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|(.*?)(?: #.*)?$)"#);
+    let values = setting.captures_iter(&files).map(|found| {
+        let mut groups = found.iter().skip(1).flatten().map(|it| it.as_str());
+        [groups.next(), groups.next()].map(Option::unwrap_or_default)
+    });
+    let values = values.flat_map(|[name, value]| {
+        value.lines().flat_map(|line| line.split("\\n")).map(move |line| (name, line.trim()))
+    });
+    let secrets = values.filter_map(|(name, value)| {
         let password = || Some(value.split_once("://")?.1.rsplit_once('@')?.0.split_once(':')?.1);
         let is_secret =
             ["KEY", "SECRET", "TOKEN", "PASS", "CREDENTIAL"].iter().any(|word| name.to_uppercase().contains(word));

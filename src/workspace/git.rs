@@ -7,7 +7,7 @@ use super::objects::{EXECUTABLE, Edit, FILE, LINK};
 use super::repository::Repository;
 use super::{Objects, OnConflict, Project};
 use crate::process::{Terminal, as_user};
-use crate::protocol::{Change, Context, Error, Result, TreeId, text};
+use crate::protocol::{Change, Committing, Context, Error, Result, TreeId, text};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -75,9 +75,13 @@ impl Git {
             self.setting("core.hooksPath", &["--type=path"]).await.map(|folder| self.project.root.join(folder));
         // husky keeps its hooks beside the folder that it names.
         let folder = folder.map(|folder| if folder.ends_with("_") { folder.with_file_name("") } else { folder });
+        let usual = self.project.repository.iter().map(|repository| repository.common.join("hooks"));
+        let hooks = usual.chain(folder.clone()).flat_map(|folder| folder.read_dir().into_iter().flatten().flatten());
+        let linked = Vec::from_iter(hooks.filter_map(|hook| hook.path().canonicalize().ok()));
         let is_hook = |path: &[u8]| {
             let name = as_path(path).file_name().unwrap_or_default().to_string_lossy();
-            folder.as_ref().is_some_and(|folder| self.project.root.join(as_path(path)).starts_with(folder))
+            linked.contains(&self.project.root.join(as_path(path)))
+                || folder.as_ref().is_some_and(|folder| self.project.root.join(as_path(path)).starts_with(folder))
                 || ["pre-commit-config", "lefthook", "lintstagedrc", "lint-staged"]
                     .iter()
                     .any(|tool| name.contains(tool))
@@ -114,20 +118,29 @@ impl Git {
         let mut command = self.command(&["check-ignore", "-z", "--stdin"]);
         command.env_remove("GIT_LITERAL_PATHSPECS");
         let named: PathSet = paths.iter().map(|path| [b"./", &path[..]].concat()).collect();
-        // It fails when nothing is ignored.
-        let found = as_user(command, &listed(&named), Terminal::Withheld).await.unwrap_or_default();
+        // That is how it says that nothing is ignored.
+        let is_none = |error: &Error| error.message.ends_with("exit status: 1");
+        let found = as_user(command, &listed(&named), Terminal::Withheld).await;
+        let found = found.or_else(|error| if is_none(&error) { Ok(Vec::new()) } else { Err(error) })?;
         Ok(split(&found).iter().map(|path| path[2..].into()).collect())
     }
 
     /// Commits `change`, whose base is [`Self::committed`], on the current branch. What else is staged stays staged.
     /// Returns the commit, and the files in which a hook made it differ.
-    pub async fn commit(&self, change: &Change, message: &str, terminal: Terminal) -> Result<(String, Vec<String>)> {
+    pub async fn commit(
+        &self,
+        change: &Change,
+        message: &str,
+        terminal: Terminal,
+        record: impl FnOnce(Committing) -> Result<()>,
+    ) -> Result<(String, Vec<String>)> {
         if self.resolve("HEAD").await != self.head || self.project.branch() != self.branch {
             return Err(Error::new("HEAD has moved in the meantime").hint("Commit again."));
         }
         let index = self.index_of_head().await?;
         self.stage(Some(&index), change).await?;
         let meant = self.write_tree(&index).await?;
+        record(Committing { parent: self.head.clone(), tree: meant.clone() })?;
         let mut command = self.command(&["commit", "--quiet", "--file=-"]);
         command.env("GIT_INDEX_FILE", &index).env_remove("GIT_LITERAL_PATHSPECS").env_remove("GIT_OPTIONAL_LOCKS");
         as_user(command, message.as_bytes(), terminal).await.context(|| "git commit failed")?;
@@ -138,6 +151,18 @@ impl Git {
         let altered =
             split(&self.run(&["diff-tree", "-r", "-z", "--name-only", &meant, &format!("{id}^{{tree}}")]).await?);
         Ok((id, altered.names()))
+    }
+
+    /// Returns the commit, if git got as far as making it. Without it in their index, the user's next commit would revert it.
+    pub async fn finish_commit(&self, Committing { parent, tree }: &Committing) -> Result<Option<String>> {
+        let is_made =
+            self.resolve("HEAD^").await == *parent && self.resolve("HEAD^{tree}").await.as_ref() == Some(tree);
+        let Some(id) = self.head.clone().filter(|_| is_made) else { return Ok(None) };
+        let edited = match parent {
+            Some(parent) => split(&self.run(&["diff-index", "--cached", "-z", "--name-only", parent]).await?),
+            None => split(&self.run(&["ls-files", "-z"]).await?),
+        };
+        self.reset(&self.paths_of(&id).await?.only(|path| !edited.contains(path))).await.map(|()| Some(id))
     }
 
     async fn write_tree(&self, index: &Path) -> Result<String> {

@@ -19,7 +19,7 @@ pub struct Rules {
     pub overrides: Overrides,
     /// Ignore files outside the tree, each with the folder that it governs, weakest first.
     pub excludes: Vec<(PathBuf, PathBuf)>,
-    /// Muster's own folders, should they lie in the project.
+    /// Muster's own folders and git's, should they lie in the project.
     pub private: Vec<PathBuf>,
     /// The user's index, when the folder is their checkout.
     pub index: Option<gix_index::File>,
@@ -60,11 +60,23 @@ impl Ignores {
 
 fn matcher(text: &[u8]) -> Gitignore {
     let mut builder = GitignoreBuilder::new(".");
-    for line in String::from_utf8_lossy(text).trim_start_matches('\u{feff}').lines() {
+    for line in crate::protocol::text::decode(text).lines() {
         // Git skips a pattern that it cannot read, too.
         builder.add_line(None, line).ok();
     }
     builder.build().unwrap_or_else(|_| Gitignore::empty())
+}
+
+/// In any spelling that a file system of macOS or Windows takes for `.git`.
+pub fn is_git_directory(name: &std::ffi::OsStr) -> bool {
+    let is_unseen = |c: &char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
+    let is_it = |name: &str| {
+        let name = name.split([':', '\\']).next().unwrap_or(name).trim_end_matches(['.', ' ']);
+        name.eq_ignore_ascii_case(".git") || name.eq_ignore_ascii_case("git~1")
+    };
+    name.to_str().is_some_and(|name| {
+        if name.is_ascii() { is_it(name) } else { is_it(&String::from_iter(name.chars().filter(|c| !is_unseen(c)))) }
+    })
 }
 
 /// A folder that tools fill. Unless git tracks it, it is left out even where no ignore file says so.

@@ -24,7 +24,7 @@ pub struct Merged {
 }
 
 impl Merged {
-    pub(super) fn is_refused(&self, on_conflict: OnConflict) -> bool {
+    pub fn is_refused(&self, on_conflict: OnConflict) -> bool {
         on_conflict == OnConflict::Refuse && !self.conflicts.is_empty()
     }
 }

@@ -4,6 +4,7 @@
 
 use super::Project;
 use super::folder::Folder;
+use super::ignores::is_git_directory;
 use super::repository::Repository;
 use crate::protocol::{Context, Error, Result};
 use cap_std::fs::Dir;
@@ -61,11 +62,15 @@ pub fn write(project: &Project, repository: &Repository, workspace: &Dir) -> Res
 pub fn disarm(repository: Option<&Repository>, folder: &Folder) -> Result<()> {
     let root = folder.dir()?;
     let plain = repository.map(settings).transpose()?.unwrap_or_default();
-    let nested = folder.survey.folders.iter().map(|folder| folder.join(".git"));
+    // In ignored folders too, since `git status` enters any that the index names as a submodule.
+    let walk = ignore::WalkBuilder::new(&folder.path).standard_filters(false).build().flatten();
+    let nested =
+        Vec::from_iter(walk.filter(|entry| is_git_directory(entry.file_name())).map(|entry| entry.into_path()));
+    let nested = nested.iter().filter_map(|path| path.strip_prefix(&folder.path).ok());
     for path in nested.filter(|path| root.symlink_metadata(path).is_ok()) {
         // A file or a link in its place could lead git to settings anywhere.
-        if root.remove_file(&path).is_err() {
-            let git = root.open_dir(&path)?;
+        if root.remove_file(path).is_err() {
+            let git = root.open_dir(path)?;
             ["hooks", "modules"].iter().for_each(|name| _ = git.remove_dir_all(name));
             ["hooks", "config", "config.worktree", "commondir"].iter().for_each(|name| _ = git.remove_file(name));
             git.write("config", &plain)?;

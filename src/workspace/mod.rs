@@ -30,6 +30,7 @@ mod watch;
 mod write;
 
 pub use commands::{Network, Ran};
+pub use diff::LARGEST_SHOWN;
 pub use folder::PathSet;
 pub use furnish::{ENV_FILES, Provisions};
 pub use git::{Git, needs_terminal};
@@ -40,7 +41,7 @@ pub use places::{Place, Zone};
 pub use project::{Location, Project};
 pub use setup::TOOL_SETTINGS;
 
-use crate::protocol::{AgentCommit, Result, Server, TaskId, TreeId};
+use crate::protocol::{AgentCommit, Change, Result, Server, TaskId, TreeId};
 use site::Site;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -119,10 +120,35 @@ impl Workspace {
         self.on_site(|site| Ok(site.take_omissions())).await
     }
 
-    /// Brings the step from `ancestor` to `theirs` into the files as they are now.
-    pub async fn merge(&self, ancestor: TreeId, theirs: TreeId, on_conflict: OnConflict) -> Result<Merged> {
+    /// Brings `step` into the files as they are now. In place, `record` learns what is about to be written.
+    pub async fn merge(
+        &self,
+        step: Change,
+        on_conflict: OnConflict,
+        record: impl FnOnce(&Change) -> Result<bool> + Send + 'static,
+    ) -> Result<Merged> {
         self.shells.lock().await.is_set_up = false;
-        self.on_site(move |site| site.merge(&ancestor, &theirs, on_conflict)).await
+        self.on_site(move |site| site.merge(&step, on_conflict, record)).await
+    }
+
+    /// Takes back a merge that could not be stored.
+    pub async fn go_back(&self, tree: TreeId) -> Result<()> {
+        self.on_site(|site| {
+            site.go_back(tree);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Returns whether its folder had been deleted. It then goes on in a new one, from the latest snapshot.
+    pub async fn replace_lost_folder(&self) -> Result<bool> {
+        let mut shells = self.shells.lock().await;
+        let is_lost = self.has_started() && self.on_site(Site::take_is_lost).await?;
+        if is_lost {
+            shells.close().await;
+            shells.is_set_up = false;
+        }
+        Ok(is_lost)
     }
 
     /// Puts back the files of the starting tree that have changed. New files stay.

@@ -3,9 +3,10 @@
 use super::furnish::{ENV_FILES, INCLUDE_FILE};
 use super::packages::Install;
 use super::{Project, ignores, tidy};
+use crate::config::files;
 use crate::protocol::{Need, NeedKind};
 use std::path::{Path, PathBuf};
-use yaml_rust2::{Yaml, YamlLoader};
+use yaml_rust2::Yaml;
 
 const DEPTH: usize = 3;
 const MOST_ENTRIES: usize = 20_000;
@@ -26,9 +27,7 @@ impl Project {
         let mut entries: Vec<_> = walk.flatten().take(MOST_ENTRIES).filter_map(relative).collect();
         entries.sort();
         let folders: Vec<_> = entries.iter().filter(|(_, is_dir)| *is_dir).map(|(path, _)| path).collect();
-        let text = |path: &Path| {
-            Some(self.root.join(path)).filter(|file| file.is_file()).and_then(|file| std::fs::read_to_string(file).ok())
-        };
+        let text = |path: &Path| files::read_if_there(&self.root.join(path)).ok().flatten();
         let mut needs = Vec::new();
         let mut add = |kind: NeedKind, value: String, note: String, is_in_force| {
             if !needs.iter().any(|need: &Need| need.kind == kind && need.value == value) {
@@ -128,8 +127,8 @@ impl Project {
 
 /// The host ports of a compose file's services, apart from those that it builds from the project itself.
 fn published_ports(compose: &str) -> Vec<(u16, String)> {
-    let documents = YamlLoader::load_from_str(compose.trim_start_matches('\u{feff}')).unwrap_or_default();
-    let services = documents.first().and_then(|document| document["services"].as_hash()).into_iter().flatten();
+    let document = files::yaml(compose);
+    let services = document.as_ref().and_then(|document| document["services"].as_hash()).into_iter().flatten();
     let published = |port: &Yaml| {
         // `${PORT:-5432}` stands for its default.
         let plain = |text: &str| {
@@ -161,5 +160,18 @@ mod tests {
         let ports: Vec<_> =
             super::published_ports(compose).into_iter().map(|(port, name)| format!("{name} {port}")).collect();
         assert_eq!(ports, ["db 5432", "db 6543", "cache 6380", "cache 2"]);
+    }
+}
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::garbled;
+
+    proptest::proptest! {
+        #[test]
+        fn a_port_belongs_to_a_service(text in garbled(&["services:\n  db:\n    ports: ['${P:-5432}:5432', {published: 80}]\n  a: &a {build: .}\n  b: *a\n"])) {
+            assert!(published_ports(&text).is_empty() || text.contains("services"));
+        }
     }
 }

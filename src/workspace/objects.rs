@@ -69,9 +69,7 @@ impl Objects {
     /// A regular file's text.
     pub fn text(&self, tree: &TreeId, path: &Path) -> Option<String> {
         let entry = self.tree(tree).ok()?.get_path(path).ok().filter(|entry| entry.filemode() as u32 != LINK)?;
-        Some(
-            String::from_utf8_lossy(self.0.find_blob(entry.id()).ok()?.content()).trim_start_matches('\u{feff}').into(),
-        )
+        Some(crate::protocol::text::decode(self.0.find_blob(entry.id()).ok()?.content()).into())
     }
 
     /// A file's mode and content.

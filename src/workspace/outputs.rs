@@ -2,7 +2,7 @@
 
 use super::folder::{Folder, open_dir};
 use super::furnish::parent;
-use super::ignores::generated;
+use super::ignores::{generated, is_git_directory};
 use super::write;
 use crate::protocol::{Context, Result};
 use cap_std::fs::Dir;
@@ -26,14 +26,22 @@ const CACHES: [&str; 10] = [
 /// From the folder's latest scan, without caches and without what it was `given`.
 pub fn list(folder: &Folder, given: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let root = folder.dir()?;
-    let is_output = |path: &&PathBuf| {
-        !given.iter().any(|given| given.starts_with(path))
+    let is_output = |path: &PathBuf| {
+        !given.contains(path)
             && !CACHES.iter().any(|cache| path.to_string_lossy().ends_with(cache))
             && root
                 .symlink_metadata(path)
                 .is_ok_and(|it| it.is_file() || (it.is_dir() && generated(&root, path).is_none()))
     };
-    let mut paths: Vec<_> = folder.survey.ignored.iter().filter(is_output).cloned().collect();
+    let omitted = folder.survey.omissions.iter().map(|(path, _)| path).filter(|path| root.is_file(path));
+    let (mut found, mut paths) = (Vec::from_iter(folder.survey.ignored.iter().chain(omitted).cloned()), Vec::new());
+    while let Some(path) = found.pop() {
+        match given.iter().any(|given| given.starts_with(&path)) {
+            _ if !is_output(&path) => {}
+            true => found.extend(root.read_dir(&path)?.flatten().map(|entry| path.join(entry.file_name()))),
+            false => paths.push(path),
+        }
+    }
     paths.sort();
     Ok(paths)
 }
@@ -87,8 +95,7 @@ pub fn copy(from: &Dir, path: &Path, to: &Dir, tally: &mut BTreeMap<PathBuf, boo
             .flatten()
             .try_for_each(|entry| copy(from, &path.join(entry.file_name()), to, tally));
     }
-    let is_wanted =
-        found.is_file() && !path.iter().any(|name| name.eq_ignore_ascii_case(".git")) && !tally.contains_key(path);
+    let is_wanted = found.is_file() && !path.iter().any(is_git_directory) && !tally.contains_key(path);
     if is_wanted && *tally.entry(path.into()).or_insert(to.symlink_metadata(path).is_err()) {
         to.create_dir_all(parent(path))?;
         from.copy(path, to, path).context(|| format!("cannot copy {}", path.display()))?;

@@ -80,7 +80,8 @@ impl Install {
                 digest.update(content);
                 continue;
             }
-            let manifest: serde_json::Value = serde_json::from_slice(&content).unwrap_or_default();
+            let manifest: serde_json::Value =
+                serde_json::from_str(&crate::protocol::text::decode(&content)).unwrap_or_default();
             let lists =
                 ["dependencies", "devDependencies", "optionalDependencies"].map(|kind| manifest[kind].as_object());
             lists.into_iter().flatten().flatten().for_each(|(name, version)| digest.update(format!("{name}{version}")));

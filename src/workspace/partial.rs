@@ -108,3 +108,18 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn all_lines_give_the_new_file_and_none_the_old(old in soup("a\n b\n c"), new in soup("a\n b\n c")) {
+            let [old, new] = [old, new].map(|text| text.replace('\0', "").into_bytes());
+            assert_eq!(weave(&old, &new, |_| true, |_| true).unwrap(), new);
+            assert_eq!(weave(&old, &new, |_| false, |_| false).unwrap(), old);
+        }
+    }
+}

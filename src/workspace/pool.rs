@@ -2,9 +2,10 @@
 
 use super::{Project, Role, write};
 use crate::config::Paths;
-use crate::protocol::Result;
+use crate::protocol::{Result, TreeId};
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 /// The use of one folder of the pool. A file lock keeps other processes out.
 pub struct Lease {
@@ -12,7 +13,7 @@ pub struct Lease {
     /// The same task had it last, so its ignored files are its own.
     pub was_ours: bool,
     role: Role,
-    _lock: File,
+    lock: File,
 }
 
 impl Lease {
@@ -20,7 +21,7 @@ impl Lease {
         let pool = pool(project, role);
         Paths::create(&pool)?;
         let mut numbers: Vec<usize> = (0..fs::read_dir(&pool)?.count()).collect();
-        numbers.sort_by_key(|number| fs::read_to_string(pool.join(format!("{number}/holder"))).ok() != holder(role));
+        numbers.sort_by_key(|number| !is_held_by(&pool.join(number.to_string()), role));
         let mut candidates = numbers.clone().into_iter().chain(numbers.len()..);
         let lease = loop {
             let path = pool.join(candidates.next().unwrap_or_default().to_string());
@@ -31,14 +32,32 @@ impl Lease {
         };
         write::remove(&lease.tmp())?;
         [lease.files(), lease.home(), lease.tmp()].iter().try_for_each(fs::create_dir_all)?;
-        fs::write(lease.path.join("holder"), holder(role).unwrap_or_default())?;
+        if !lease.was_ours {
+            lease.clear_home()?;
+        }
         Ok(lease)
     }
 
-    /// The folder in which this role's task has unsaved work.
-    pub fn reclaim(project: &Project, role: Role) -> Result<Option<Self>> {
-        for lease in Self::held_last(project, role)?.into_iter().filter(|lease| lease.unsaved_mark().exists()) {
-            if lease.files().is_dir() {
+    /// Settings that a command left there would steer the next task's commands. Downloads stay.
+    fn clear_home(&self) -> Result<()> {
+        for (folder, kept) in [("", &[".cache", ".npm", ".cargo"][..]), (".cargo", &["registry", "git"])] {
+            for entry in fs::read_dir(self.home().join(folder)).into_iter().flatten().flatten() {
+                let is_kept = entry.file_type()?.is_dir() && kept.iter().any(|name| entry.file_name() == *name);
+                (!is_kept).then(|| write::remove(&entry.path())).transpose()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The folder in which this role's task has work that came after `head`, its latest stored tree.
+    pub fn reclaim(project: &Project, role: Role, head: &TreeId) -> Result<Option<Self>> {
+        for path in slots(project, role).filter(|path| path.join("unsaved").exists() && is_held_by(path, role)) {
+            // Only a process that looks for a free folder can have its lock, for a moment.
+            let lock = File::create(path.join("lock"))?;
+            lock.lock()?;
+            let lease = Self { path, was_ours: true, role, lock };
+            let goal = fs::read_to_string(lease.unsaved_mark())?;
+            if lease.files().is_dir() && (goal.is_empty() || goal == head.0) {
                 return Ok(Some(lease));
             }
             lease.give_back()?;
@@ -48,13 +67,8 @@ impl Lease {
 
     /// The folder that this role's task gave back, unless another has taken it since.
     pub fn last_of(project: &Project, role: Role) -> Result<Option<Self>> {
-        Ok(Self::held_last(project, role)?.pop())
-    }
-
-    fn held_last(project: &Project, role: Role) -> Result<Vec<Self>> {
-        let folders = fs::read_dir(pool(project, role)).into_iter().flatten().flatten().map(|entry| entry.path());
-        let held = folders.filter(|path| fs::read_to_string(path.join("holder")).ok() == holder(role));
-        held.filter_map(|path| Self::lock(path, role).transpose()).collect()
+        let held = slots(project, role).filter(|path| is_held_by(path, role));
+        held.filter_map(|path| Self::lock(path, role).transpose()).last().transpose()
     }
 
     fn lock(path: PathBuf, role: Role) -> Result<Option<Self>> {
@@ -64,16 +78,26 @@ impl Lease {
             Err(fs::TryLockError::WouldBlock) => return Ok(None),
             locked => locked?,
         }
-        let was_ours = holder(role).is_some() && fs::read_to_string(path.join("holder")).ok() == holder(role);
-        Ok(Some(Self { path, was_ours, role, _lock: lock }))
+        Ok(Some(Self { was_ours: is_held_by(&path, role), path, role, lock }))
     }
 
-    /// From here on the files may hold work that no snapshot has.
-    pub fn mark_unsaved(&self) -> Result<()> {
+    /// Once the folder has nothing of its last holder's. From here on it may hold work that no snapshot has.
+    pub fn occupy(&self) -> Result<()> {
+        fs::write(self.path.join("holder"), holder(self.role).unwrap_or_default())?;
+        self.mark_goal(None)
+    }
+
+    /// While Muster itself rewrites the files to be `goal`, they count after a crash only if the task has got there too.
+    pub fn mark_goal(&self, goal: Option<&TreeId>) -> Result<()> {
         if self.role != Role::Checks {
-            File::create(self.unsaved_mark())?;
+            fs::write(self.unsaved_mark(), goal.map_or("", |tree| &tree.0))?;
         }
         Ok(())
+    }
+
+    /// Someone may have deleted the folder, and another task may have made one at its path since.
+    pub fn is_intact(&self) -> bool {
+        self.lock.metadata().is_ok_and(|lock| lock.nlink() > 0) && self.files().is_dir()
     }
 
     pub fn give_back(self) -> Result<()> {
@@ -100,6 +124,14 @@ impl Lease {
 fn pool(project: &Project, role: Role) -> PathBuf {
     let state = project.state.canonicalize().unwrap_or_else(|_| project.state.clone());
     state.join(if role == Role::Checks { "checks" } else { "agents" })
+}
+
+fn slots(project: &Project, role: Role) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(pool(project, role)).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn is_held_by(slot: &Path, role: Role) -> bool {
+    holder(role).is_some() && fs::read_to_string(slot.join("holder")).ok() == holder(role)
 }
 
 fn holder(role: Role) -> Option<String> {

@@ -55,9 +55,8 @@ impl Project {
     /// Why no task can work here, if so.
     pub fn check_is_workable(&self) -> Result<()> {
         if !self.root.is_dir() {
-            return Err(
-                Error::new(format!("the project's folder {} is gone", self.root.display())).hint("Move it back.")
-            );
+            return Err(Error::new(format!("the project's folder {} is gone", self.root.display()))
+                .hint("Move it back, or take a pending change from `muster task diff`."));
         }
         if self.paths.home.canonicalize().is_ok_and(|home| home.starts_with(&self.root)) {
             let error = Error::new(format!("{} holds your home folder, with its keys", self.root.display()));
@@ -206,6 +205,7 @@ impl Project {
             if !record(&Change { base: before.clone(), head: merged.tree.clone() })? {
                 return Ok(merged);
             }
+            self.check_has_room(&objects, &before, &merged.tree)?;
             if let Err(error) = checkout.write(&merged.tree) {
                 let mut roll_back = || {
                     let now = self.scan(checkout, &also)?;
@@ -216,6 +216,24 @@ impl Project {
             }
             Ok(merged)
         })
+    }
+
+    /// Putting a half-written checkout back takes room too, so a write that would fill the disk must not begin.
+    fn check_has_room(&self, objects: &Objects, from: &TreeId, to: &TreeId) -> Result<()> {
+        const SPARE: u64 = 1 << 20;
+        if from == to {
+            return Ok(());
+        }
+        let (paths, tree, database) = (objects.changed_paths(from, to)?, objects.tree(to)?, objects.0.odb()?);
+        let size =
+            |path: &Vec<u8>| Some(database.read_header(tree.get_path(as_path(path)).ok()?.id()).ok()?.0 as u64 + 4096);
+        for (folder, needed) in [(&self.root, paths.iter().filter_map(size).sum()), (&self.state, 0)] {
+            if crate::config::free_disk(folder)? < needed + SPARE {
+                let error = Error::new(format!("nothing was written: the disk of {} is full", folder.display()));
+                return Err(error.hint("Free some space on that disk, and try again."));
+            }
+        }
+        Ok(())
     }
 
     /// What the latest snapshot of the checkout found besides its files.
@@ -232,8 +250,12 @@ impl Project {
     }
 
     pub(super) fn rules(&self, overrides: Overrides) -> Rules {
-        let private =
-            self.paths.private().into_iter().filter_map(|path| Some(path.strip_prefix(&self.root).ok()?.into()));
+        let private = self
+            .paths
+            .private()
+            .into_iter()
+            .chain(self.repository.iter().flat_map(Repository::folders))
+            .filter_map(|path| Some(path.strip_prefix(&self.root).ok()?.into()));
         let excludes = self.repository.as_ref().map(Repository::excludes).unwrap_or_default();
         Rules { overrides, excludes, private: private.collect(), index: None }
     }

@@ -170,7 +170,9 @@ fn link_folder(from: &Path, to: &Path) -> std::io::Result<()> {
             .or_else(|_| fs::copy(&source, &draft).and_then(|_| fs::rename(&draft, to.join(name))))
         {
             // A `git gc` in the checkout may be removing it right now.
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                return fs::remove_file(&draft).or(Ok(())).and(Err(error));
+            }
             _ => {}
         }
     }

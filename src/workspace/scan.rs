@@ -2,7 +2,7 @@
 
 use super::Objects;
 use super::folder::{Folder, Known, Owner, Stamp, Survey, as_path};
-use super::ignores::{Generated, Ignores, Rules, generated};
+use super::ignores::{Generated, Ignores, Rules, generated, is_git_directory};
 use super::objects::{EXECUTABLE, FILE, LINK, Leaf};
 use crate::protocol::{Context, Error, Result, TreeId, now_ms};
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
@@ -16,6 +16,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 const MOST_FILES: usize = 500_000;
 const MOST_NEW_BYTES: u64 = 8 << 30;
 const LARGEST_FILE: u64 = 256 << 20;
+/// By the live diff.
+const LARGEST_FOLLOWED: u64 = 1 << 20;
 const DEEPEST: usize = 100;
 /// From this size on, a file that git stores as a pointer stays a pointer.
 const POINTER_FROM: u64 = 1 << 20;
@@ -91,6 +93,8 @@ impl Folder {
         for path in touched.iter().filter(|path| !self.survey.ignored.contains(path)) {
             let bytes = path.as_os_str().as_encoded_bytes();
             match (self.place_of(bytes), root.symlink_metadata(path), &self.manifest.tree) {
+                // Each version would be stored for good, and a log changes all the time.
+                (Some(_), Ok(file), _) if file.is_file() && file.len() > LARGEST_FOLLOWED => {}
                 (Some(place), Ok(file), Some(tree)) if file.is_file() && !path.ends_with(".gitignore") => {
                     let Hashed::File(known) = hasher.hash(bytes, Stamp::of(&file))? else { return Ok(None) };
                     let tree = objects.with_leaf(tree, &known.leaf)?;
@@ -145,7 +149,7 @@ impl Walk<'_> {
             let (name, Ok(kind)) = (PathBuf::from(entry.file_name()), entry.file_type()) else { continue };
             let path = folder.join(&name);
             let bytes = path.as_os_str().as_encoded_bytes();
-            if name.as_os_str().eq_ignore_ascii_case(".git") || self.rules.private.contains(&path) {
+            if is_git_directory(name.as_os_str()) || self.rules.private.contains(&path) {
                 listing.survey.leftovers.push(path);
                 continue;
             }

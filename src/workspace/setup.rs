@@ -149,7 +149,8 @@ pub(super) fn lacks_node_modules(files: &Path, dir: &Path, exit: &Exit) -> bool 
 fn lacks_packages(files: &Path, dir: &Path) -> bool {
     let root = open_dir(files).ok().filter(|root| root.is_file(dir.join("package.json")));
     let manifest = root.and_then(|root| root.read(dir.join("package.json")).ok()).unwrap_or_default();
-    let manifest: serde_json::Value = serde_json::from_slice(&manifest).unwrap_or_default();
+    let manifest: serde_json::Value =
+        serde_json::from_str(&crate::protocol::text::decode(&manifest)).unwrap_or_default();
     let mut names = ["dependencies", "devDependencies"]
         .into_iter()
         .filter_map(|kind| manifest[kind].as_object())

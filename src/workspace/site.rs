@@ -30,11 +30,24 @@ pub struct Site {
     given: Vec<PathBuf>,
     /// The folder came from another task, and `setup` has not run in it.
     is_new: bool,
+    rewriting: Rewriting,
+    /// Its folder was deleted, and the sandboxes have yet to follow.
+    is_lost: bool,
     touched: Option<Arc<Notify>>,
     watcher: Option<Watcher>,
     /// Those of a folder that has been given back.
     omissions: Vec<(PathBuf, &'static str)>,
     reported: HashSet<String>,
+}
+
+/// How Muster's own latest write to the folder stands.
+#[derive(Clone, Copy, PartialEq)]
+enum Rewriting {
+    Settled,
+    /// The pool has been told its goal, which holds until the next snapshot.
+    Marked,
+    /// The files are no work of the agent's, and must be made to hold the latest snapshot again.
+    Torn,
 }
 
 impl Site {
@@ -51,6 +64,8 @@ impl Site {
             mirrored: None,
             given: Vec::new(),
             is_new: false,
+            rewriting: Rewriting::Settled,
+            is_lost: false,
             touched: None,
             watcher: None,
             omissions: Vec::new(),
@@ -65,7 +80,38 @@ impl Site {
         self
     }
 
+    /// Returns whether its folder has been deleted since the last call. It then goes on from the latest snapshot.
+    pub fn take_is_lost(&mut self) -> Result<bool> {
+        self.mend().map(|()| std::mem::take(&mut self.is_lost))
+    }
+
+    fn mend(&mut self) -> Result<()> {
+        if let Some(lease) = self.lease.take_if(|lease| !lease.is_intact()) {
+            (self.folder, self.mirrored, self.watcher) = (None, None, None);
+            (self.is_equipped, self.is_lost, self.rewriting) = (false, true, Rewriting::Settled);
+            lease.give_back()?;
+        }
+        if let (Some(folder), Some(lease), false) =
+            (&mut self.folder, &self.lease, self.rewriting == Rewriting::Settled)
+        {
+            if self.rewriting == Rewriting::Torn {
+                folder.scan(&self.project.rules(self.overrides.clone()))?;
+                folder.write(&self.tree)?;
+                self.overrides.tracked = folder.paths();
+            }
+            lease.mark_goal(None)?;
+            self.rewriting = Rewriting::Settled;
+        }
+        Ok(())
+    }
+
+    /// Takes back a merge that could not be stored.
+    pub fn go_back(&mut self, tree: TreeId) {
+        (self.tree, self.rewriting) = (tree, if self.folder.is_some() { Rewriting::Torn } else { Rewriting::Settled });
+    }
+
     pub fn snapshot(&mut self) -> Result<TreeId> {
+        self.mend()?;
         if let Role::InPlace(_) = self.role {
             if self.lease.is_none() {
                 self.overrides.tracked = self.project.objects()?.paths(&self.tree)?;
@@ -80,6 +126,7 @@ impl Site {
 
     /// A snapshot that reads only what file events have named, where that will do.
     pub fn glance(&mut self) -> Result<TreeId> {
+        self.mend()?;
         if let (Some(folder), Some(watcher)) = (&mut self.folder, &self.watcher)
             && let Some(touched) = watcher.take(&folder.path)
             && let Some(tree) = folder.glance(&self.project.rules(self.overrides.clone()), &touched)?
@@ -99,19 +146,27 @@ impl Site {
         sentences.filter(|sentence| self.reported.insert(sentence.clone())).collect()
     }
 
-    pub fn merge(&mut self, ancestor: &TreeId, theirs: &TreeId, on_conflict: OnConflict) -> Result<Merged> {
-        let objects = self.project.objects()?;
+    /// In place, `record` learns what is about to be written to the checkout.
+    pub fn merge(
+        &mut self,
+        step: &Change,
+        on_conflict: OnConflict,
+        record: impl FnOnce(&Change) -> Result<bool>,
+    ) -> Result<Merged> {
+        let (objects, Change { base: ancestor, head: theirs }) = (self.project.objects()?, step);
         if let Role::InPlace(_) = self.role {
-            let merged = self.project.land(ancestor, theirs, &self.overrides, on_conflict, |_| Ok(true))?;
+            let merged = self.project.land(ancestor, theirs, &self.overrides, on_conflict, record)?;
             self.tree = merged.tree.clone();
             self.overrides.tracked = objects.paths(&self.tree)?;
             return Ok(merged);
         }
         let merged = objects.merge(ancestor, &self.snapshot()?, theirs, on_conflict)?;
         if merged.tree != self.tree {
-            if let Some(folder) = &mut self.folder {
+            if let (Some(folder), Some(lease)) = (&mut self.folder, &self.lease) {
+                self.rewriting = Rewriting::Torn;
+                lease.mark_goal(Some(&merged.tree))?;
                 folder.write(&merged.tree)?;
-                self.overrides.tracked = folder.paths();
+                (self.overrides.tracked, self.rewriting) = (folder.paths(), Rewriting::Marked);
             }
             self.tree = merged.tree.clone();
         }
@@ -135,6 +190,7 @@ impl Site {
 
     /// Takes a folder from the pool and makes it hold the tree, rewriting only the files that differ.
     pub fn open(&mut self) -> Result<Layout> {
+        self.mend()?;
         if let Some(lease) = &self.lease {
             return Ok(self.project.layout(lease, self.role, &self.subdir));
         }
@@ -161,6 +217,7 @@ impl Site {
             }
             if folder.scan(&rules).is_err() {
                 // What is in a pooled folder has been saved, and must not spoil it for everyone after.
+                outputs::set_aside(&lease.path, &self.project.state)?;
                 write::remove(&folder.path)?;
                 std::fs::create_dir(&folder.path)?;
                 folder.scan(&rules)?;
@@ -172,7 +229,7 @@ impl Site {
             folder.write(&self.tree)?;
             folder.dir()?.create_dir_all(Path::new(".").join(&self.subdir))?;
             self.folder = Some(folder);
-            lease.mark_unsaved()?;
+            lease.occupy()?;
         }
         self.lease = Some(lease);
         self.open()
@@ -318,16 +375,18 @@ impl Site {
     }
 
     pub fn reclaim(&mut self) -> Result<()> {
-        if let Some(lease) = Lease::reclaim(&self.project, self.role)? {
+        if let Some(lease) = Lease::reclaim(&self.project, self.role, &self.tree)? {
             self.overrides.tracked = self.project.objects()?.paths(&self.tree)?;
             self.folder = Some(Folder::workspace(&self.project, &lease));
-            self.lease = Some(lease);
+            (self.lease, self.rewriting) = (Some(lease), Rewriting::Marked);
         }
         Ok(())
     }
 
     pub fn release(&mut self) -> Result<()> {
+        self.mend()?;
         (self.is_equipped, self.mirrored, self.watcher) = (false, None, None);
+        self.overrides.tracked = Default::default();
         if let (Role::Agent(task), Some(lease), Some(made)) = (self.role, &self.lease, self.outputs()?) {
             outputs::note(&lease.path, &task.to_string(), &made)?;
         }

@@ -17,6 +17,7 @@ pub struct DiskUse {
 
 /// Measuring is allowed one part in this many of the time.
 const PATIENCE: u32 = 50;
+const DAY: Duration = Duration::from_secs(24 * 3600);
 
 pub fn is_due(paths: &Paths) -> bool {
     paths
@@ -45,19 +46,28 @@ pub fn tidy(paths: &Paths, limit: u64, is_done: impl Fn(TaskId) -> bool) -> Resu
     File::create(paths.projects().join("tidied"))?
         .set_modified(SystemTime::now() + rest.min(Duration::from_secs(3600)))?;
 
-    let mut after: u64 = before;
+    let (mut after, mut outcome): (u64, _) = (before, Ok(()));
     for (_, slot) in slots {
         let Ok(lock) = File::create(slot.join("lock")) else { continue };
         if after <= limit || lock.try_lock().is_err() || slot.join("unsaved").exists() {
             continue;
         }
-        slot.ancestors().nth(2).map(|state| outputs::set_aside(&slot, state)).transpose()?;
-        // The lock file stays, since another process may have it open.
-        for part in entries(&slot).filter(|part| !part.ends_with("lock")) {
-            after = after.saturating_sub(size(&part));
-            write::remove(&part)?;
-        }
+        let mut clear = || {
+            slot.ancestors().nth(2).map(|state| outputs::set_aside(&slot, state)).transpose()?;
+            // The lock file stays, since another process may have it open.
+            entries(&slot).filter(|part| !part.ends_with("lock")).try_for_each(|part| {
+                let bytes = size(&part);
+                write::remove(&part).map(|()| after = after.saturating_sub(bytes))
+            })
+        };
+        outcome = outcome.and(clear());
     }
+    // What a crash has left of git's scratch folders.
+    let is_old = |path: &PathBuf| {
+        path.metadata().and_then(|it| it.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|age| age > DAY))
+    };
+    let is_scratch = |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"git-"));
+    below(&[""]).into_iter().filter(is_scratch).filter(is_old).try_for_each(|scratch| write::remove(&scratch))?;
     for shelf in below(&["outputs"]) {
         if after > limit
             && shelf.file_name().and_then(|name| name.to_str()?.parse().ok()).is_some_and(|id| is_done(TaskId(id)))
@@ -66,7 +76,7 @@ pub fn tidy(paths: &Paths, limit: u64, is_done: impl Fn(TaskId) -> bool) -> Resu
             write::remove(&shelf)?;
         }
     }
-    Ok(DiskUse { before, after })
+    outcome.map(|()| DiskUse { before, after })
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {

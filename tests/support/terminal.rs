@@ -81,6 +81,11 @@ impl Terminal {
         );
     }
 
+    /// Over a long run, the bytes that [`Self::receives`] looks through would fill the memory.
+    pub fn forget_output(&self) {
+        self.raw.lock().unwrap().clear();
+    }
+
     /// The cell where `part` starts, on the row that shows `line`.
     pub fn cell_at(&self, line: &str, part: &str) -> vt100::Cell {
         let text = self.text();

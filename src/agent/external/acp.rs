@@ -164,7 +164,7 @@ impl Acp {
                 let cost = update["cost"]["amount"]
                     .as_f64()
                     .filter(|amount| *amount > 0.0 && update["cost"]["currency"] == "USD");
-                self.total.cost = cost.map(Money::from_usd).or(self.total.cost);
+                self.total.cost = cost.and_then(Money::stated).or(self.total.cost);
                 (self.is_ready && cost.is_some()).then(|| out.signal(Signal::Spent(self.total)));
             }
             // Loading a session replays it.

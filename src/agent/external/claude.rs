@@ -180,7 +180,7 @@ impl Claude {
                 output: sum("outputTokens"),
                 cache_read,
                 cache_write,
-                cost: cost.map(Money::from_usd),
+                cost: cost.and_then(Money::stated),
             }));
             self.context =
                 self.context.map(|context| ContextUse { window: Some(window).filter(|it| *it > 0), ..context });
@@ -279,7 +279,7 @@ impl Dialect for Claude {
     }
 
     fn answer(&mut self, request: Value, answers: Vec<Option<String>>, out: &mut Out) {
-        let mut input = request["input"].clone();
+        let mut input = Value::Object(request["input"].as_object().cloned().unwrap_or_default());
         let answered = request["input"]["questions"].list().iter().zip(answers);
         input["answers"] = answered.filter_map(|(it, answer)| Some((it["question"].text(), answer?))).collect();
         let verdict = match input["answers"] == json!({}) {

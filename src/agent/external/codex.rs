@@ -93,7 +93,7 @@ impl Codex {
 
     fn input(&self, text: &str) -> Value {
         let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
-        match self.skills.iter().find(|skill| word.strip_prefix('/') == skill["name"].as_str()) {
+        match self.skills.iter().find(|skill| word.strip_prefix('/').is_some_and(|name| skill["name"] == name)) {
             Some(skill) => json!([
                 {"type": "text", "text": format!("${} {rest}", &word[1..])},
                 {"type": "skill", "name": skill["name"], "path": skill["path"]},

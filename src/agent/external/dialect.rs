@@ -234,7 +234,7 @@ impl Loose for Value {
     }
 
     fn count(&self) -> u64 {
-        self.as_f64().unwrap_or_default() as u64
+        self.as_f64().filter(|count| *count < 1e15).unwrap_or_default() as u64
     }
 
     fn prose(&self) -> String {
@@ -304,4 +304,64 @@ pub fn respond(request: &Value, result: Value) -> Value {
 
 pub fn refuse(request: &Value) -> Value {
     json!({"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32601, "message": "Method not found"}})
+}
+
+#[cfg(test)]
+mod properties {
+    use super::super::{acp, claude, codex, pi};
+    use super::*;
+    use crate::protocol::fuzz::spoil;
+
+    fn dialect(recording: &str, place: PathBuf) -> Box<dyn Dialect> {
+        let (conversation, recalls, model, tools, standing, relay) = Default::default();
+        let (root, folder, level) = ("/workspace".into(), "/workspace".into(), Level::Full);
+        let (may_commit, steers, undercounts) = (true, true, false);
+        let start = Start {
+            root,
+            folder,
+            may_commit,
+            place,
+            conversation,
+            recalls,
+            model,
+            tools,
+            steers,
+            undercounts,
+            level,
+            standing,
+            relay,
+        };
+        match recording.split('-').next() {
+            Some("claude") => Box::new(claude::Claude::new(start).unwrap().0),
+            Some("codex") => Box::new(codex::Codex::new(start).0),
+            Some("pi") => Box::new(pi::Pi::new(start).unwrap().0),
+            _ => Box::new(acp::Acp::new(start)),
+        }
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn nonsense_in_a_real_exchange_gets_well_formed_replies(seed: u64) {
+            let (mut random, place) = (fastrand::Rng::with_seed(seed), tempfile::tempdir().unwrap());
+            let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/agents/recorded")).unwrap();
+            let file = random.choice(std::collections::BTreeSet::from_iter(folder.map(|file| file.unwrap().path()))).unwrap();
+            let mut dialect = dialect(&file.file_name().unwrap().to_string_lossy(), place.path().into());
+            let (messages, mut sent) = tokio::sync::mpsc::unbounded_channel();
+            let mut out = Out { signals: VecDeque::new(), messages };
+            dialect.open(&mut out);
+            for line in std::fs::read_to_string(file).unwrap().lines().filter_map(|line| line.strip_prefix("< ")) {
+                let Ok(mut message) = serde_json::from_str(line) else { continue };
+                (random.u8(..5) == 0).then(|| spoil(&mut message, &mut random));
+                dialect.hear(message, &mut out);
+                while let Some(signal) = out.signals.pop_front() {
+                    match signal {
+                        Signal::Ready { .. } => dialect.say("한 go", &mut out),
+                        Signal::Petition { request, .. } => dialect.rule(request, Ruling::Once, &mut out),
+                        _ => {}
+                    }
+                }
+            }
+            assert!(std::iter::from_fn(|| sent.try_recv().ok()).all(|message| message.is_object()));
+        }
+    }
 }

@@ -74,7 +74,7 @@ impl Profile {
     /// Refuses, by name, what cannot reach this agent.
     pub fn check(&self, options: &Options) -> Result<()> {
         let name = &self.name;
-        let refuse = |why: String, hint| Err(Error::new(why).hint(hint).kind(ErrorKind::Usage));
+        let refuse = |why: String, hint| Err(Error::usage(why).hint(hint));
         if options.tools.is_some() && matches!(self.maker.channel, Channel::Acp | Channel::Codex) {
             return refuse(
                 format!("{name} cannot be run with --no-tools or --tools"),

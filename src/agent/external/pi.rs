@@ -117,7 +117,7 @@ impl Pi {
         let [input, output, cache_read, cache_write] =
             ["input", "output", "cacheRead", "cacheWrite"].map(|it| reply["usage"][it].count());
         // For a model whose price it does not know, it reports 0.
-        let cost = reply["usage"]["cost"]["total"].as_f64().filter(|usd| *usd > 0.0).map(Money::from_usd);
+        let cost = reply["usage"]["cost"]["total"].as_f64().filter(|usd| *usd > 0.0).and_then(Money::stated);
         let input = input + cache_read + cache_write;
         if input + output > 0 {
             self.total = self.total.plus(Usage { input, output, cache_read, cache_write, cost });

@@ -145,3 +145,16 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn no_role_passes_without_saying_so(text in soup("VERDICT: PASS FAIL pass ** not .")) {
+            assert!(passes(&text) != Some(true) || text.to_lowercase().contains("pass"));
+        }
+    }
+}

@@ -50,7 +50,7 @@ impl Runs {
 impl Engine {
     pub(super) fn open_loop(&self, file: Option<PathBuf>) -> Result<(LoopId, LoopTerms)> {
         let Some(file) = file else { return Ok((LoopId::OWN, self.loop_terms(LoopId::OWN)?)) };
-        let (mut terms, file): (LoopTerms, _) = (config::read_json(&file)?, file.canonicalize()?);
+        let (mut terms, file): (LoopTerms, _) = (config::files::read_json(&file)?, file.canonicalize()?);
         for path in [&mut terms.state_dir, &mut terms.workspace_root, &mut terms.worktree_root].into_iter().flatten() {
             *path = config::resolve(&*path, file.parent().unwrap_or(&file));
         }

@@ -21,7 +21,7 @@ pub struct Editor {
 
 impl Editor {
     pub fn new(connection: Connection, client: Client, task: &Task) -> Self {
-        let (session, folder) = (task.id.to_string().into(), task.root.join(&task.subdir));
+        let (session, folder) = (task.id.to_string().into(), task.folder());
         Self { connection, client, session, folder, known: Mutex::new(task.clone()) }
     }
 
@@ -170,10 +170,13 @@ impl Partner for Editor {
             let read =
                 |tree: &crate::protocol::TreeId, path: &String| self.client.text(task.id, tree.clone(), path.clone());
             let old = read(&change.base, file.renamed_from.as_ref().unwrap_or(&file.path)).await.ok().flatten();
-            content.push(match (old, read(&change.head, &file.path).await.ok().flatten()) {
-                (None, None) => format!("{}: {}", file.path, file.remark.as_deref().unwrap_or("not text")).into(),
-                (old, new) => Diff::new(task.root.join(&file.path), new.unwrap_or_default()).old_text(old).into(),
-            });
+            let new = read(&change.head, &file.path).await.ok().flatten();
+            content.extend(file.remark.iter().map(|remark| format!("{}: {remark}", file.path).into()));
+            // Without its text, a file that stays would look emptied.
+            let is_told = new.is_some() || (old.is_some() && file.status == crate::protocol::FileStatus::Deleted);
+            if is_told && !old.iter().chain(&new).any(|text| text.contains('\0')) {
+                content.push(Diff::new(task.root.join(&file.path), new.unwrap_or_default()).old_text(old).into());
+            }
         }
         content.extend(
             (files.len() > MOST_DIFFS)

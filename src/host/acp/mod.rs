@@ -177,7 +177,7 @@ impl Sessions {
             .map_err(|_| Error::usage("that is no cursor"))?;
         let tasks = self.client.tasks(request.cwd, before, PAGE).await?;
         let row = |task: &Task| {
-            let folder = PathBuf::from_iter(task.root.join(&task.subdir).components());
+            let folder = task.folder();
             let updated = text::timestamp(task.turn_ms);
             SessionInfo::new(task.id.to_string(), folder).title(task.title.clone()).updated_at(updated)
         };
@@ -285,8 +285,7 @@ impl Sessions {
         let name = |uri: &str| {
             let path = url::Url::parse(uri).ok().and_then(|url| url.to_file_path().ok());
             path.map_or(uri.into(), |path| {
-                format!("@{}", path.strip_prefix(task.root.join(&task.subdir)).unwrap_or(&path).display())
-                    .replace(' ', "\\ ")
+                format!("@{}", path.strip_prefix(task.folder()).unwrap_or(&path).display()).replace(' ', "\\ ")
             })
         };
         let (mut message, mut quoted) = (String::new(), String::new());

@@ -174,11 +174,9 @@ impl Service {
     /// The changed files that the job was not allowed, with both ends of a rename.
     async fn strays(&self, id: TaskId, job: &Job) -> Result<Vec<String>> {
         let task = self.client.family(id).await?.remove(0);
-        let Some(change) = task.change.filter(|_| !job.allowed.is_empty()) else { return Ok(Vec::new()) };
+        let Some(change) = task.change.clone().filter(|_| !job.allowed.is_empty()) else { return Ok(Vec::new()) };
         let allows = |path: &String| {
-            job.allowed
-                .iter()
-                .any(|allowed| task.root.join(path).starts_with(task.root.join(&task.subdir).join(allowed)))
+            job.allowed.iter().any(|allowed| task.root.join(path).starts_with(task.folder().join(allowed)))
         };
         let files = self.client.diff(id, change, Detail::Counts).await?;
         Ok(files.iter().flat_map(|file| file.paths()).filter(|path| !allows(path)).collect())
@@ -202,7 +200,7 @@ impl Service {
             (None, _) if task.state == State::Stopped => (CodingJobState::Cancelled, None),
             (None, _) => (CodingJobState::Failed, Some("Muster ended before the job did".into())),
         };
-        let folder = std::path::PathBuf::from_iter(task.root.join(&task.subdir).components()).display().to_string();
+        let folder = task.folder().display().to_string();
         Ok(CodingJob {
             job_id: id.to_string(),
             worktree_path: if task.landings > 0 { folder.clone() } else { String::new() },

@@ -2,7 +2,7 @@
 
 use super::{admission, locked};
 use crate::config::{self, Paths};
-use crate::protocol::{Context, Error, ErrorKind, Result};
+use crate::protocol::{Context, Error, Result};
 use futures_util::{Stream, StreamExt};
 use std::collections::HashSet;
 use std::net::SocketAddr;
@@ -36,7 +36,7 @@ pub enum Listener {
 
 impl Listener {
     pub async fn open(place: Place, paths: &Paths) -> Result<Self> {
-        let usage = |message: String, hint: &str| Error::new(message).hint(hint).kind(ErrorKind::Usage);
+        let usage = |message: String, hint: &str| Error::usage(message).hint(hint);
         match place {
             Place::Usual => {
                 Paths::create(&paths.state)?;

@@ -89,7 +89,7 @@ fn walk(top: &Path, folder: &Path, scratch: &Path, contents: &mut Contents) -> R
 
 /// A command that prints a key may have it in its text, and an address in its user or its query. A comment may hold anything.
 fn without_credentials(file: &Path, name: &str, omitted: &mut BTreeMap<String, String>) -> Option<String> {
-    let text = std::fs::read_to_string(file).ok()?;
+    let text = crate::config::files::read(file).ok()?;
     let mut table: toml::Table = text.parse().ok()?;
     let mut strip = |section: String, settings: &mut toml::Value| {
         let Some(settings) = settings.as_table_mut() else { return };

@@ -43,9 +43,17 @@ impl Checkpoints {
 
     pub fn create(&self, paths: &Paths, reason: &str) -> Result<(String, Manifest)> {
         if reason.trim().is_empty() {
-            return Err(Error::new("a checkpoint needs a reason").kind(ErrorKind::Usage));
+            return Err(Error::usage("a checkpoint needs a reason"));
         }
         ["objects", "manifests"].iter().try_for_each(|folder| Paths::create(&self.0.join(folder)))?;
+        let turn = File::open(&self.0)?;
+        turn.lock()?;
+        // What a crash has left holds whole copies of the databases.
+        let left =
+            ["", "objects", "manifests"].into_iter().flat_map(|it| self.0.join(it).read_dir().into_iter().flatten());
+        for draft in left.flatten().filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b".tmp")) {
+            fs::remove_dir_all(draft.path()).or_else(|_| fs::remove_file(draft.path()))?;
+        }
         let scratch = tempfile::tempdir_in(&self.0)?;
         let (sources, omitted) = contents::gather(paths, scratch.path())?;
         let save = |(name, file): (String, PathBuf)| {
@@ -116,6 +124,7 @@ impl Checkpoints {
             saved.pieces.iter().try_for_each(|piece| Ok(file.write_all(&self.get("objects", piece).context(|| name)?)?))
         })?;
         Store::open(&draft.path().join("muster.db"))?.lay_to_rest()?;
+        rustix::fs::sync();
         let (here, flags) = (rustix::fs::CWD, rustix::fs::RenameFlags::NOREPLACE);
         rustix::fs::renameat_with(here, draft.path(), here, folder, flags)
             .context(|| format!("cannot create {}", folder.display()))

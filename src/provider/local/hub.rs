@@ -78,7 +78,7 @@ impl Hub {
                 .find(|link| link.contains("rel=\"next\""))
                 .and_then(|link| link.split(['<', '>']).nth(1));
             let next = next.and_then(|next| Url::parse(next).ok());
-            let page = serde_json::from_slice::<Vec<File>>(&response.bytes().await?);
+            let page = serde_json::from_slice::<Vec<File>>(&crate::provider::http::body(response).await?);
             files.extend(page.context(|| format!("{} sent no list of files", self.host()))?);
             // Only the cursor is taken, so that the token goes nowhere else.
             match next.filter(|next| next.query() != url.query()) {

@@ -114,9 +114,8 @@ fn parse(source: &str) -> Result<(&str, Option<String>)> {
         && quant.is_none_or(is_name)
     {
         true => Ok((repository, quant.map(str::to_uppercase))),
-        false => Err(Error::new(format!("`{source}` is not the name of a repository"))
-            .hint("Write OWNER/REPO or OWNER/REPO:QUANT, as in ggml-org/gpt-oss-20b-GGUF.")
-            .kind(ErrorKind::Usage)),
+        false => Err(Error::usage(format!("`{source}` is not the name of a repository"))
+            .hint("Write OWNER/REPO or OWNER/REPO:QUANT, as in ggml-org/gpt-oss-20b-GGUF.")),
     }
 }
 
@@ -180,6 +179,21 @@ mod tests {
         ] {
             let paths = |files: Vec<File>| Vec::from_iter(files.into_iter().map(|file| file.path)).join(" ");
             assert_eq!(choose(&files, quant).map_or_else(|error| error.to_string(), paths), expected);
+        }
+    }
+}
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn a_source_names_an_owner_and_a_repository(text in soup("a / : .. hf.co https:// Q4 . -")) {
+            if let Ok((name, _)) = parse(&text) {
+                assert!(name.split('/').count() == 2 && !name.split('/').any(|part| part == ".."), "{name}");
+            }
         }
     }
 }

@@ -30,7 +30,7 @@ struct Listing {
 impl App {
     /// Those of a landing, while there are any. Otherwise those of the task's present tree.
     pub fn shown_checks(&self) -> Option<&Verification> {
-        self.task().and_then(|task| task.landing_checks.as_ref().or(task.current_verification()))
+        self.task().and_then(crate::protocol::Task::latest_checks)
     }
 
     pub fn draw_verify(&mut self, area: Rect, buffer: &mut Buffer) {
@@ -226,7 +226,7 @@ impl App {
 
     /// Absent unless the checks have run, or are running, on the task's present tree.
     pub(super) fn verdict_mark(&self, task: &Task) -> Option<Span<'static>> {
-        task.landing_checks.as_ref().or(task.current_verification()).map(|run| self.mark_of(run))
+        task.latest_checks().map(|run| self.mark_of(run))
     }
 
     fn mark_of(&self, run: &Verification) -> Span<'static> {

@@ -118,3 +118,18 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn marks_fall_between_characters(line in soup("a b.c ( É"), other in soup("a b.c ( É")) {
+            assert_eq!(words(&line).concat(), line);
+            let marks = changed_words(&line, &other).into_iter().chain(matches(&line, "a"));
+            assert!(marks.into_iter().all(|range| line.get(range).is_some()));
+        }
+    }
+}

@@ -204,3 +204,17 @@ fn muster_checks(old: &str, new: &str) -> Option<String> {
         }
     })
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn no_definition_does_less_than_itself(text in soup("pytest cargo test -k --ignore = || true ; exit 0 jest ' [ ] ,")) {
+            assert_eq!(does_less(&text, &text), None);
+            assert!(selection(&text).len() <= text.len());
+        }
+    }
+}

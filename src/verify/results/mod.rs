@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 const MOST_FAILURES: usize = 500;
+const LONGEST_STORY: usize = 64 << 10;
 
 /// What one runner's reader found. A failure comes with the text that tells of it.
 #[derive(Default)]
@@ -22,7 +23,8 @@ pub struct Reading {
 impl Reading {
     fn fail(&mut self, suite: &str, name: &str, story: &str) {
         self.tests.failures.push(Failure { suite: suite.into(), name: name.trim().into(), ..Failure::default() });
-        self.stories.push(story.into());
+        let kept = if self.stories.len() < MOST_FAILURES { LONGEST_STORY } else { 0 };
+        self.stories.push(story[..story.floor_char_boundary(kept)].into());
     }
 
     /// Adds a summary such as "2 failed, 4 passed".
@@ -195,5 +197,38 @@ mod tests {
         let described = describe(|files| read(&output, files));
         assert!(described.starts_with(&format!("{} passed, 1 failed", count + 1)), "{described}");
         assert!(described.ends_with("cart > rounds (web/src/shop.test.js:3)"), "{described}");
+    }
+}
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::garbled;
+
+    const SAMPLES: &[&str] = &[
+        include_str!("samples/cargo-q.txt"),
+        include_str!("samples/cargo.txt"),
+        include_str!("samples/go.txt"),
+        include_str!("samples/jest.txt"),
+        include_str!("samples/junit.txt"),
+        include_str!("samples/mocha.txt"),
+        include_str!("samples/nextest.txt"),
+        include_str!("samples/node-spec.txt"),
+        include_str!("samples/node-tap.txt"),
+        include_str!("samples/pytest-x.txt"),
+        include_str!("samples/pytest.txt"),
+        include_str!("samples/unittest.txt"),
+        include_str!("samples/vitest.txt"),
+    ];
+
+    proptest::proptest! {
+        #[test]
+        fn a_failure_is_placed_only_in_a_file_of_the_project(output in garbled(SAMPLES)) {
+            let all = || vec!["src/lib.rs".to_owned(), "test_a.py".into()];
+            let files = Files { root: "/p".as_ref(), dir: "".as_ref(), all: &all };
+            let tests = [read(&output, &files), junit::read(&[output], &files)];
+            let spots = tests.into_iter().flatten().flat_map(|tests| tests.failures).filter_map(|failure| failure.spot);
+            assert!(spots.into_iter().all(|spot| all().contains(&spot.path)));
+        }
     }
 }

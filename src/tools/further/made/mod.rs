@@ -4,13 +4,13 @@ mod script;
 
 use super::{BuiltIn, Context, Kit, built_in, parse};
 use crate::config::Paths;
+use crate::config::files;
 use crate::protocol::{
     Context as _, Error, FurtherKind, FurtherTool, Outcome, Permission, Reach, Result, ToolSpec, text,
 };
 use crate::tools::Bench;
 use script::Script;
 use serde_json::Value;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 const DRAFTS: &str = "drafts";
@@ -80,16 +80,8 @@ impl Reading {
         let file = file.ok_or_else(|| {
             Error::new(format!("there is no self-made tool `{name}`")).hint("See `muster tool list`.")
         })?;
-        let text = std::fs::read_to_string(&file).context(|| format!("cannot read {}", file.display()))?;
-        let fault = |error: toml::de::Error| {
-            Error::new(format!(
-                "{}, line {}: {}",
-                file.display(),
-                text::line_at(&text, error.span().unwrap_or_default().start),
-                error.message().trim()
-            ))
-        };
-        Ok(Self { script: toml::from_str(&text.replace("\r\n", "\n")).map_err(fault)?, file, text })
+        let text = files::read(&file)?;
+        Ok(Self { script: files::toml(&text.replace("\r\n", "\n"), file.display())?, file, text })
     }
 
     /// The one that a call means.
@@ -151,14 +143,6 @@ fn discard(file: &Path) -> Result<()> {
     Ok(std::fs::remove_file(file)?)
 }
 
-fn save(file: &Path, text: &str) -> Result<()> {
-    let folder = file.with_file_name("");
-    Paths::create(&folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.write_all(text.as_bytes())?;
-    Ok(draft.persist(file).map(drop)?)
-}
-
 async fn make(mut arguments: Value, context: &Context) -> Result<Outcome> {
     let name = arguments.as_object_mut().and_then(|all| all.remove("name"));
     let (name, script): (String, Script) = (parse(name.unwrap_or_default()).context(|| "`name`")?, parse(arguments)?);
@@ -173,7 +157,7 @@ async fn make(mut arguments: Value, context: &Context) -> Result<Outcome> {
     };
     context.bench.task.approve(calling(&name)).await?;
     let evidence = prove_unaccepted(&draft.script, context).await.context(|| "the tool is refused")?;
-    save(&draft.file, &draft.text)?;
+    files::write(&draft.file, &draft.text)?;
     register(&name, &draft, &evidence, None, (&context.kit, &context.bench)).await
 }
 
@@ -226,7 +210,8 @@ async fn register(
         }
     }
     let (file, scope) = if reach == Some(Reach::User) { (&all, "all projects") } else { (&project, "this project") };
-    save(file, &reading.text).and_then(|()| save(&file.with_extension("accepted"), &text::digest(&reading.text)))?;
+    files::write(file, &reading.text)
+        .and_then(|()| files::write(&file.with_extension("accepted"), text::digest(&reading.text)))?;
     is_draft.then(|| discard(&draft));
     (*file != project).then(|| discard(&project));
     Ok(Outcome::ok("registered", format!("{evidence} {name} is registered for {scope}.")))
