@@ -1,4 +1,4 @@
-.PHONY: run test test-agents soak bench order lint build install
+.PHONY: run test test-agents soak bench order lint build install dist
 
 run: build
 	@target/release/muster $(ARGS)
@@ -10,6 +10,10 @@ build:
 install:
 	@scripts/setup build
 	cargo install --path . --locked
+
+dist:
+	@scripts/setup build
+	@scripts/dist
 
 test:
 	@scripts/setup test

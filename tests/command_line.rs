@@ -216,3 +216,16 @@ fn d2_settings_are_changed_atomically_with_their_comments_kept() {
     let backup = world.muster(&["config", "reset", "--json"]).exits(0).json()["backup"].take();
     assert_eq!(std::fs::read_to_string(backup.as_str().unwrap()).unwrap(), "a = 1\n[broken");
 }
+
+#[test]
+fn ctrl_c_stops_the_checks_of_a_checkout_that_has_moved() {
+    let (world, sleeper, gate) = (World::new(&[]), Sleeper::new(), Gate::default());
+    world.model.script("go", [vec![write("a", "")], vec![gate.wait(), text("Done.")]]);
+    let child = world.spawn(&["run", "go", "--json", "--check", &format!("t=test ! -e mine || {sleeper}")]);
+    world.model.await_request("go", 2);
+    world.put("mine", "");
+    gate.open();
+    sleeper.await_count(1);
+    signal(&child, rustix::process::Signal::INT);
+    assert_eq!((Output::of(child).json()["applied"].clone(), world.has("a")), (json!(false), false));
+}

@@ -197,3 +197,13 @@ fn one_long_turn_of_a_sub_agent_keeps_its_remit_and_a_huge_result_is_shortened_n
     ["Count the rows", "It counted."].iter().for_each(|part| assert_has(searched.messages("user")[0], part));
     assert_fit(&requests);
 }
+
+#[test]
+fn a_summary_that_was_cut_short_is_not_kept() {
+    let world = small(&[]);
+    world.model.script(SUMMARISER, vec![vec![delta(json!({"content": "Half a sum"})), finish("length")]; 50]);
+    world.run([], &[]).exits(0);
+    talk(&world, 0..7);
+    assert!(!world.model.requests(SUMMARISER).is_empty());
+    assert_lacks(turn(&world).body, "Half a sum");
+}

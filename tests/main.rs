@@ -14,6 +14,7 @@ mod command_line;
 mod confinement;
 mod context;
 mod delegation;
+mod dependencies;
 mod detach;
 mod embedded;
 mod evidence;

@@ -59,12 +59,19 @@ fn a_database_of_the_first_schema_opens_with_its_landings() {
 #[test]
 fn a_database_from_a_newer_muster_is_left_alone() {
     let world = World::new(&[]);
-    world.muster(&["task", "list"]).exits(0);
-    let version = || world.database().pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)).unwrap();
-    assert_eq!(version(), 6);
-    world.database().pragma_update(None, "user_version", 99).unwrap();
-    assert_has(world.muster(&["task", "list"]).exits(1).stderr, "Upgrade Muster");
-    assert_eq!(version(), 99);
+    world.configure("memory.embedder = ''");
+    world.sh("muster memory add Cents; echo Jam > a.md; muster knowledge add a.md");
+    for (name, command) in [("knowledge", "knowledge list"), ("memory", "memory search cents"), ("muster", "task list")]
+    {
+        let file = world.home.join(format!("muster/{name}.db"));
+        rusqlite::Connection::open(&file).unwrap().pragma_update(None, "user_version", 99).unwrap();
+        let before = std::fs::read(&file).unwrap();
+        assert_has(world.muster(&Vec::from_iter(command.split(' '))).exits(1).stderr, "Upgrade Muster");
+        assert!(
+            std::fs::read(&file).unwrap() == before
+                && world.sh(&format!("cat $MUSTER_HOME/{name}.db-wal 2> /dev/null || true")).is_empty()
+        );
+    }
 }
 
 #[test]
@@ -77,4 +84,64 @@ fn after_a_crash_in_place_the_users_later_work_cannot_be_rejected() {
     world.put("mine", "work");
     world.muster(&["task", "reject", "1"]).exits(1);
     assert_has(world.sh("test -e mine; muster task diff 1 --snapshot 1"), "b/agents");
+}
+
+#[test]
+fn a_commit_that_a_crash_follows_reaches_the_index_and_can_be_undone() {
+    let (world, sleeper) = (World::new(&[("a", "old\n")]), Sleeper::new());
+    world.put(".git/hooks/pre-commit", "#!/bin/sh\necho > by-hook; git add by-hook");
+    world.put(".git/hooks/post-commit", format!("#!/bin/sh\nexec {sleeper}"));
+    world.sh("chmod +x .git/hooks/*-commit");
+    world.prints("echo new > a");
+    let child = world.spawn(&["task", "commit", "1", "-m", "Mend"]);
+    sleeper.await_count(1);
+    signal(&child, Signal::KILL);
+    Output::of(child);
+    world.sh(&format!("kill $(ps -A -o pid=,args= | awk '$3 == \"{}\" {{print $1}}')", &sleeper.to_string()[6..]));
+    assert_has(&world.show(1)["transcript"], "Git had made the commit");
+    assert_eq!(world.sh("git status --short"), "");
+    assert_has(world.sh("muster task undo 1"), "is undone too");
+}
+
+/// With RECORD=1, it first stores a home folder of this version, unless there is one. Such a file never changes afterwards.
+#[test]
+fn the_home_folder_of_every_version_opens_whole() {
+    let newest = format!("{ROOT}/tests/homes/{}.tar.gz", env!("CARGO_PKG_VERSION"));
+    if std::env::var_os("RECORD").is_some() && !std::path::Path::new(&newest).exists() {
+        let world = World::new(&[("a", "old\n"), ("notes.md", "Marmalade is bitter.")]);
+        world.configure("memory.embedder = ''");
+        world
+            .run(
+                [vec![Step::Thinking("Hm.".into()), write("a", "landed\n")], vec![text("It is mended.")]],
+                &["--check", "t=true"],
+            )
+            .exits(0);
+        world.prints("echo pending > b");
+        world.sh(&format!(
+            "muster memory add --everywhere 'Cents are integers'; muster knowledge add --everywhere notes.md
+            muster persona create Bo --role Sings; muster schedule add 'Water the plants' --at '2999-01-01 09:00'
+            muster checkpoint create 'the first'; cd $MUSTER_HOME
+            tar czf '{newest}' --owner 0 --group 0 --exclude 'projects/*/agents' --exclude 'projects/*/checks' ."
+        ));
+    }
+    assert!(std::path::Path::new(&newest).exists());
+    for home in std::fs::read_dir(format!("{ROOT}/tests/homes")).unwrap() {
+        let world = World::new(&[]);
+        world.sh(&format!("tar xzf '{}' --no-same-owner -C $MUSTER_HOME", home.unwrap().path().display()));
+        for (command, part) in [
+            ("task show 1", "It is mended."),
+            ("task show 1 --json", "\"verdict\":\"verified\""),
+            ("task diff 1", "-old\n+landed\n"),
+            ("task diff 2", "+pending\n"),
+            ("memory search cents", "Cents are integers"),
+            ("knowledge search marmalade", "Marmalade is bitter."),
+            ("persona list", "Sings"),
+            ("schedule list", "Water the plants"),
+            ("budget verify", "The chain of 2 receipts holds"),
+            ("checkpoint list", "the first"),
+        ] {
+            assert_has(world.sh(&format!("muster {command}")), part);
+        }
+        world.sh("muster checkpoint verify $(muster checkpoint list | head -c 8)");
+    }
 }

@@ -269,3 +269,20 @@ fn part_of_a_new_deleted_renamed_or_unterminated_file_lands_exactly() {
     world.muster(&["task", "undo", "1"]).exits(0);
     assert_eq!(world.fingerprint(), before);
 }
+
+#[test]
+fn no_run_applies_what_the_user_has_marked_as_rejected() {
+    let world = World::new(&[("pkg/a", "old\n")]);
+    world.prints("echo new > pkg/a");
+    let mut terminal = world.open(&["--resume", "1"]);
+    terminal.sees("+ new");
+    terminal.press(REVIEW);
+    terminal.sees("▸ Diff");
+    terminal.press("X");
+    terminal.sees("✗");
+    terminal.quit();
+    for command in [&["task", "accept", "1", "pkg"][..], &["task", "resume", "1", "true", "--accept", "unverified"]] {
+        assert_has(world.muster(command).exits(1).stderr, "marked lines of pkg/a as rejected");
+    }
+    assert_eq!(world.read("pkg/a"), "old\n");
+}

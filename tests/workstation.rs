@@ -273,3 +273,19 @@ fn a_new_task_that_is_asked_for_at_once_gets_the_next_message() {
     terminal.say("second");
     world.await_task(2, "second");
 }
+
+#[test]
+fn a_yes_first_shows_the_rest_of_a_long_request() {
+    let world = World::new(&[]);
+    let command = format!("echo start{}echo hidden > a", "\n".repeat(30));
+    world.model.script("go", [vec![call("bash", json!({"command": command, "network": true}))], vec![text("OVER")]]);
+    let mut terminal = world.open(&["go"]);
+    terminal.sees("more lines");
+    terminal.press(ANSWER);
+    terminal.sees("y allow");
+    terminal.press("y");
+    terminal.loses("more lines");
+    assert_eq!(world.model.requests("go").len(), 1);
+    terminal.press("y");
+    terminal.sees("OVER");
+}

@@ -61,7 +61,7 @@ const KEYS: &[(&str, &str)] = &[
     ("/export ../export.md\r", "export.md"),
     ("/detach\r", "muster attach"),
     // Last, since the desk keeps it as a draft.
-    ("@file1", "file1.rs"),
+    ("@unit0/file1", "file1.rs"),
 ];
 
 pub fn run(only: &str) {
@@ -69,19 +69,20 @@ pub fn run(only: &str) {
     println!(
         "\nA project of N files, a conversation of 2N items, N/10 calls and documents, and N/100 skills. Times are in ms."
     );
-    let all = sizes.map(|size| measure(size, only));
-    heading(&["Work", &format!("N = {}", sizes[0]), &sizes[1].to_string(), &sizes[2].to_string()]);
+    let mut all = Vec::from(sizes.map(|size| measure(inputs::repository(size), size, only)));
+    all.push(measure(inputs::real_repository(sizes[1]), sizes[1], only));
+    let [small, large, larger] = sizes.map(|size| size.to_string());
+    heading(&["Work", &format!("N = {small}"), &large, &larger, &format!("{large} real files")]);
     for (index, (work, _)) in all[0].iter().enumerate() {
         println!(
             "| `{}` | {} |",
             work.trim().replace('\x10', "Ctrl+P"),
-            all.each_ref().map(|times| figure(times[index].1)).join(" | ")
+            Vec::from_iter(all.iter().map(|times| figure(times[index].1))).join(" | ")
         );
     }
 }
 
-fn measure(size: usize, only: &str) -> Vec<(&'static str, f64)> {
-    let world = inputs::repository(size);
+fn measure(world: World, size: usize, only: &str) -> Vec<(&'static str, f64)> {
     world.configure("memory.embedder = ''");
     inputs::conversation(&world, size * 2);
     let documents = inputs::real_files(".md").into_iter().cycle().take(size / 10).enumerate();

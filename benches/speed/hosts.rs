@@ -37,6 +37,20 @@ pub fn run() {
     });
     row("An issue through nine steps", median(5, || millis(|| world.muster(&["loop", "start", "do it"]).exits(0))));
 
+    let queued = crate::scale::scaled(100);
+    let order = |number| {
+        format!(
+            "{}\n",
+            json!({"id": number, "command": "start", "request": {"text": "do it", "workspacePath": world.project}})
+        )
+    };
+    world.put("../orders", String::from_iter((0..queued).map(order)));
+    let whole = millis(|| world.sh("muster loop serve < ../orders"));
+    assert_eq!(world.sh("muster loop list").matches("\"completed\"").count(), queued + 5);
+    row(&format!("Each of {queued} issues in a queue"), whole / queued as f64);
+    let receipts = world.model.take_requests().len();
+    row(&format!("`budget verify` of about {receipts} receipts"), millis(|| world.sh("muster budget verify")));
+
     let mut first = Probe::open(&world, &[&MUSTER, "hello again"]);
     first.sees(first.started, "VERDICT");
     let attach = || {

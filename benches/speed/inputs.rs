@@ -73,6 +73,20 @@ pub fn sentences() -> Vec<String> {
 pub fn repository(files: usize) -> World {
     let world = World::without_git(&[]);
     fill(&world.project, files, 1000);
+    committed(world)
+}
+
+/// The same with the crates' own files and folders, of every kind.
+pub fn real_repository(files: usize) -> World {
+    let (world, all, top) = (World::without_git(&[]), real_files(""), crates());
+    for file in all.iter().step_by((all.len() / files).max(1)).take(files) {
+        world.put(file.strip_prefix(&top).unwrap().to_str().unwrap(), std::fs::read(file).unwrap());
+    }
+    fill(&world.project, 20, 1000);
+    committed(world)
+}
+
+fn committed(world: World) -> World {
     world.sh("git init -qb main && git add -A && git -c gc.auto=0 commit -qm start && git repack -adq && sync");
     world
 }

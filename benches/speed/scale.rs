@@ -81,7 +81,7 @@ fn packages() {
     inputs::fill(&world.project.join("node_modules"), scaled(50_000), 20_000);
     world.sh("sync");
     let git = millis(|| world.sh("git worktree add -q --detach ../tree && cp -a node_modules ../tree"));
-    world.sh("rm -r ../tree; sync");
+    world.sh("sync");
     let [asked, ready] = first_command(&world);
     let beside = format!("`git worktree add` and `cp -a`. The first request left after {}.", figure(asked));
     row(&format!("A first workspace with {} MB of `node_modules`, ms", scaled(1000)), ready, git, &beside);

@@ -147,7 +147,8 @@ pub fn resolve(path: impl AsRef<Path>, folder: &Path) -> PathBuf {
     path.as_ref().strip_prefix("~").map_or_else(|_| folder.join(&path), in_home)
 }
 
-/// In bytes.
+/// In bytes. Some network file systems do not say, and count as endless.
 pub fn free_disk(folder: &Path) -> Result<u64> {
-    Ok(rustix::fs::statvfs(folder).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))?)
+    let disk = rustix::fs::statvfs(folder)?;
+    Ok(if disk.f_blocks == 0 { u64::MAX } else { disk.f_bavail.saturating_mul(disk.f_frsize) })
 }

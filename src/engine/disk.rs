@@ -1,6 +1,6 @@
 //! Keeps the workspaces within the limit on disk.
 
-use super::{Engine, Live, locked};
+use super::{Engine, locked};
 use crate::protocol::{Result, now_ms};
 use crate::workspace::{blocking, tidy};
 use std::path::Path;
@@ -24,12 +24,6 @@ impl Engine {
             })
         };
         let first = sweep().await?;
-        let is_idle = |live: &Arc<Live>| {
-            !live.root().is_in_turn()
-                && live.is_at_rest()
-                && !live.control().is_visited
-                && live.task().servers.is_empty()
-        };
         let mut idle: Vec<_> = locked(&self.tasks).values().cloned().collect();
         idle.sort_by_key(|live| live.task().turn_ms);
         // The latest is the one that the user is most likely to go on with.
@@ -37,7 +31,7 @@ impl Engine {
         if first.after <= limit || idle.is_empty() {
             return Ok((first.before, first.after));
         }
-        for live in idle.iter().filter(|live| is_idle(live)) {
+        for live in idle.iter().filter(|live| live.can_spare_workspace()) {
             live.release_workspace().await?;
         }
         Ok((first.before, sweep().await?.after))

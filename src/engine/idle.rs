@@ -209,7 +209,7 @@ impl Live {
         self.engine.store.save_chore(&Chore { state, ..chore })?;
         self.update(|task| task.unasked = None)?;
         let task = self.task();
-        let is_spent = !task.has_pending_change() && task.queued.is_empty() && self.is_at_rest();
+        let is_spent = !task.has_pending_change() && task.queued.is_empty() && self.can_spare_workspace();
         if task.closed || is_spent || !self.engine.is_attended() { self.engine.release(self).await } else { Ok(()) }
     }
 

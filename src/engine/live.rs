@@ -236,6 +236,12 @@ impl Live {
         turns + checks == 0 && self.landing.try_lock().is_ok()
     }
 
+    /// Nothing uses it: no turn, no check, no server, and not the user's editor or shell.
+    pub fn can_spare_workspace(&self) -> bool {
+        let is_visited = self.control().is_visited;
+        !is_visited && !self.root().is_in_turn() && self.is_at_rest() && self.task().servers.is_empty()
+    }
+
     pub fn is_in_turn(&self) -> bool {
         self.control().turn.is_some()
     }

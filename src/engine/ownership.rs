@@ -98,16 +98,16 @@ impl Engine {
             root.await_summary().await;
         }
         // A message may slip in after the stop.
-        let _adoption = loop {
+        let (_adoption, family) = loop {
             root.stop().await;
             let adoption = self.adoption.lock().await;
-            let mut control = root.control();
-            if control.turn.is_none() {
-                control.is_passing = true;
-                break adoption;
+            root.control().is_passing = true;
+            let family = Vec::from_iter(self.lives().into_iter().filter(|live| live.root().id == root.id));
+            if !family.iter().any(|live| live.is_in_turn()) {
+                break (adoption, family);
             }
+            root.control().is_passing = false;
         };
-        let family: Vec<_> = locked(&self.tasks).values().filter(|live| live.root().id == root.id).cloned().collect();
         let mut outcome = Ok(());
         for live in family.iter().rev() {
             live.update(|task| (task.clashes, task.unasked, task.looped) = Default::default())
@@ -189,9 +189,9 @@ impl Live {
     }
 
     pub(super) async fn release_workspace(&self) -> Result<()> {
+        self.guest.dismiss(&self.bench).await;
         let _moving = self.moving.lock().await;
         let workspace = self.workspace();
-        self.guest.dismiss(&self.bench).await;
         workspace.end_commands().await;
         if let Some(Change { base, .. }) = self.task().change.filter(|_| !self.task().options.in_place) {
             self.move_to(Change { base, head: workspace.snapshot().await? }).await?;

@@ -17,6 +17,8 @@ pub struct Library {
     pub root: PathBuf,
 }
 
+const BATCH: u64 = 64 << 20;
+
 /// A file's digest, and unless that is known already, its text and passages.
 type Reading = Result<(String, Option<(String, Vec<Piece>)>)>;
 
@@ -64,7 +66,13 @@ impl Library {
         let usual = sibling
             .map(|it| (it.audience.clone(), it.project.clone()))
             .unwrap_or((Audience::Shared, Some(self.root.clone())));
-        for files in files.chunks(32) {
+        // A batch is in memory at once, and small files count as larger ones.
+        let mut bytes = 0;
+        let fits = |_: &PathBuf, next: &PathBuf| {
+            bytes = (bytes + next.metadata().map_or(0, |it| it.len()).max(BATCH / 200)).min(BATCH) % BATCH;
+            bytes > 0
+        };
+        for files in files.chunk_by(fits) {
             let readings: Vec<Reading> = files.par_iter().map(|file| read(file, known.get(file))).collect();
             let mut changed = Vec::new();
             for (source, reading) in files.iter().cloned().zip(readings) {

@@ -70,7 +70,10 @@ impl Keeper {
             if !sources.is_empty() {
                 let known = self.listing(transcript.lines().take(200), intake / 4)?;
                 let input = format!("<known>\n{known}</known>\n\n<conversation>\n{transcript}</conversation>");
-                let reply = json::<Value>(&door.ask(include_str!("extract.md"), &input).await?);
+                let reply = match door.ask(include_str!("extract.md"), &input).await {
+                    Err(error) if error.kind != crate::protocol::ErrorKind::Overflow => return Err(error),
+                    answer => answer.and_then(|answer| json::<Value>(&answer)),
+                };
                 // A part that no model can answer for must not be paid for at every sleep, nor hold up what follows it.
                 let failures = format!("{}: failed at", mark(task));
                 if reply.is_err() {

@@ -31,7 +31,7 @@ pub use lodging::{Belongings, Lodging};
 pub use plan::{Layout, Plan, has_gpu};
 pub use pty::Pty;
 pub use sandbox::Sandbox;
-pub use user::{Terminal, as_user, login_variable, open_link, set_login};
+pub use user::{Terminal, as_user, as_user_despite, login_variable, open_link, set_login};
 pub use wire::{Ending, Exit, Job, Wiring, write_all as write_lines};
 
 use crate::protocol::{Error, Level, Result};

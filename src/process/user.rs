@@ -33,7 +33,17 @@ pub fn login_variable(name: &str) -> Option<String> {
 }
 
 /// Returns what it printed to stdout. Dropping the future ends it, with whatever it started.
-pub async fn as_user(mut command: Command, input: &[u8], terminal: Terminal) -> Result<Vec<u8>> {
+pub async fn as_user(command: Command, input: &[u8], terminal: Terminal) -> Result<Vec<u8>> {
+    as_user_despite(None, command, input, terminal).await
+}
+
+/// The same, for a program for which this exit code is no failure.
+pub async fn as_user_despite(
+    code: Option<i32>,
+    mut command: Command,
+    input: &[u8],
+    terminal: Terminal,
+) -> Result<Vec<u8>> {
     let name = command.as_std().get_program().display().to_string();
     // Files, since a hook's background child would hold a pipe open.
     let [mut stdin, stdout, stderr] = [tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?];
@@ -70,7 +80,7 @@ pub async fn as_user(mut command: Command, input: &[u8], terminal: Terminal) -> 
         let mut bytes = Vec::new();
         file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map(|_| bytes)
     };
-    if status.success() {
+    if status.success() || (code.is_some() && status.code() == code) {
         return Ok(read(stdout)?);
     }
     let said = text::plain(&String::from_utf8_lossy(&[read(stdout)?, read(stderr)?].concat()));

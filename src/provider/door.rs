@@ -66,7 +66,10 @@ impl Door {
         match stop {
             Stop::Natural => {}
             Stop::Refused(why) => return Err(Error::agent(format!("{} gave no answer: {why}", self.model.name))),
-            _ => return Err(Error::agent(format!("{}'s answer was cut short by its output limit", self.model.name))),
+            _ => {
+                return Err(Error::new(format!("{}'s answer was cut short by its output limit", self.model.name))
+                    .kind(crate::protocol::ErrorKind::Overflow));
+            }
         }
         Ok(reply
             .into_iter()

@@ -9,6 +9,7 @@ use super::{Install, Project, write};
 use crate::process::Plan;
 use crate::protocol::{Context, Error, Result, text};
 use cap_std::fs::Dir;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
@@ -163,18 +164,27 @@ fn version(folder: &Path) -> Vec<SystemTime> {
 fn copy(original: &Path, lease: &Lease, root: &Dir, path: &Path) -> Result<()> {
     let (fresh, stale) = (lease.path.join("incoming"), lease.path.join("outgoing"));
     [&fresh, &stale].into_iter().try_for_each(|draft| write::remove(draft))?;
+    std::fs::create_dir(&fresh)?;
+    std::fs::set_permissions(&fresh, original.metadata()?.permissions())?;
+    let entries = Vec::from_iter(original.read_dir()?.flatten().map(|entry| entry.path()));
+    // One `cp` keeps one core busy.
+    let share = entries.len().div_ceil(rayon::current_num_threads() * 2).clamp(1, 500);
+    entries.par_chunks(share).try_for_each(|entries| copy_into(entries, &fresh))?;
+    let slot = super::folder::open_dir(&lease.path)?;
+    root.rename(path, &slot, "outgoing").ok();
+    slot.rename("incoming", root, path)?;
+    write::remove(&stale)
+}
+
+fn copy_into(entries: &[PathBuf], folder: &Path) -> Result<()> {
     let flags = if cfg!(target_os = "macos") { ["-Rp", "-c"] } else { ["-a", "--reflink=auto"] };
-    let copied = std::process::Command::new("cp").args(flags).arg(original).arg(&fresh).env("LC_ALL", "C").output()?;
+    let copied = std::process::Command::new("cp").args(flags).args(entries).arg(folder).env("LC_ALL", "C").output()?;
     let complaints = String::from_utf8_lossy(&copied.stderr);
     // A build that is running in the checkout makes files come and go.
     if let Some(complaint) = complaints.lines().find(|line| !line.ends_with("No such file or directory")) {
         return Err(Error::new(text::headline(complaint, 300)));
     }
-    copied.status.code().ok_or_else(|| Error::new(format!("cp ended with {}", copied.status)))?;
-    let slot = super::folder::open_dir(&lease.path)?;
-    root.rename(path, &slot, "outgoing").ok();
-    slot.rename("incoming", root, path)?;
-    write::remove(&stale)
+    copied.status.code().map(drop).ok_or_else(|| Error::new(format!("cp ended with {}", copied.status)))
 }
 
 /// Cargo goes by modification times, and would take output that is newer than the sources as built from them.

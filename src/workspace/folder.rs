@@ -150,8 +150,14 @@ impl PathSet {
     }
 
     pub fn has_below(&self, folder: &[u8]) -> bool {
-        let prefix = [folder, b"/"].concat();
-        self.0.get(self.0.partition_point(|known| *known < prefix)).is_some_and(|known| known.starts_with(&prefix))
+        !self.below(folder).is_empty()
+    }
+
+    /// An empty path stands for the top.
+    pub fn below(&self, folder: &[u8]) -> &[Vec<u8>] {
+        let prefix = if folder.is_empty() { Vec::new() } else { [folder, b"/"].concat() };
+        let rest = &self.0[self.0.partition_point(|known| *known < prefix)..];
+        &rest[..rest.partition_point(|known| known.starts_with(&prefix))]
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Vec<u8>> {

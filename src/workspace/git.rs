@@ -6,7 +6,7 @@ use super::folder::{PathSet, as_path};
 use super::objects::{EXECUTABLE, Edit, FILE, LINK};
 use super::repository::Repository;
 use super::{Objects, OnConflict, Project};
-use crate::process::{Terminal, as_user};
+use crate::process::{Terminal, as_user, as_user_despite};
 use crate::protocol::{Change, Committing, Context, Error, Result, TreeId, text};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -118,10 +118,8 @@ impl Git {
         let mut command = self.command(&["check-ignore", "-z", "--stdin"]);
         command.env_remove("GIT_LITERAL_PATHSPECS");
         let named: PathSet = paths.iter().map(|path| [b"./", &path[..]].concat()).collect();
-        // That is how it says that nothing is ignored.
-        let is_none = |error: &Error| error.message.ends_with("exit status: 1");
-        let found = as_user(command, &listed(&named), Terminal::Withheld).await;
-        let found = found.or_else(|error| if is_none(&error) { Ok(Vec::new()) } else { Err(error) })?;
+        const NONE_IS: i32 = 1;
+        let found = as_user_despite(Some(NONE_IS), command, &listed(&named), Terminal::Withheld).await?;
         Ok(split(&found).iter().map(|path| path[2..].into()).collect())
     }
 
@@ -155,14 +153,16 @@ impl Git {
 
     /// Returns the commit, if git got as far as making it. Without it in their index, the user's next commit would revert it.
     pub async fn finish_commit(&self, Committing { parent, tree }: &Committing) -> Result<Option<String>> {
-        let is_made =
-            self.resolve("HEAD^").await == *parent && self.resolve("HEAD^{tree}").await.as_ref() == Some(tree);
-        let Some(id) = self.head.clone().filter(|_| is_made) else { return Ok(None) };
+        let follows = self.head != *parent && self.resolve("HEAD^").await == *parent;
+        let Some(id) = self.head.clone().filter(|_| follows) else { return Ok(None) };
         let edited = match parent {
             Some(parent) => split(&self.run(&["diff-index", "--cached", "-z", "--name-only", parent]).await?),
             None => split(&self.run(&["ls-files", "-z"]).await?),
         };
-        self.reset(&self.paths_of(&id).await?.only(|path| !edited.contains(path))).await.map(|()| Some(id))
+        // A hook may have altered the tree. A commit of the user's own would have left nothing behind in their index.
+        let behind = self.paths_of(&id).await?.only(|path| !edited.contains(path));
+        let is_ours = !behind.is_empty() || self.resolve("HEAD^{tree}").await.as_ref() == Some(tree);
+        self.reset(&behind).await.map(|()| is_ours.then_some(id))
     }
 
     async fn write_tree(&self, index: &Path) -> Result<String> {

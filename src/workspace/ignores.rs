@@ -74,9 +74,15 @@ pub fn is_git_directory(name: &std::ffi::OsStr) -> bool {
         let name = name.split([':', '\\']).next().unwrap_or(name).trim_end_matches(['.', ' ']);
         name.eq_ignore_ascii_case(".git") || name.eq_ignore_ascii_case("git~1")
     };
-    name.to_str().is_some_and(|name| {
-        if name.is_ascii() { is_it(name) } else { is_it(&String::from_iter(name.chars().filter(|c| !is_unseen(c)))) }
-    })
+    let could_be = name.as_encoded_bytes().first().is_some_and(|first| b".gG".contains(first) || !first.is_ascii());
+    could_be
+        && name.to_str().is_some_and(|name| {
+            if name.is_ascii() {
+                is_it(name)
+            } else {
+                is_it(&String::from_iter(name.chars().filter(|c| !is_unseen(c))))
+            }
+        })
 }
 
 /// A folder that tools fill. Unless git tracks it, it is left out even where no ignore file says so.

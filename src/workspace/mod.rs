@@ -128,11 +128,17 @@ impl Workspace {
         record: impl FnOnce(&Change) -> Result<bool> + Send + 'static,
     ) -> Result<Merged> {
         self.shells.lock().await.is_set_up = false;
-        self.on_site(move |site| site.merge(&step, on_conflict, record)).await
+        let merged = self.on_site(move |site| site.merge(&step, on_conflict, record)).await;
+        if merged.is_err() {
+            // The next tool then opens the folder anew, which puts it right or fails.
+            self.end_commands().await;
+        }
+        merged
     }
 
     /// Takes back a merge that could not be stored.
     pub async fn go_back(&self, tree: TreeId) -> Result<()> {
+        self.end_commands().await;
         self.on_site(|site| {
             site.go_back(tree);
             Ok(())

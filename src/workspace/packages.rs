@@ -42,7 +42,10 @@ pub fn node_manager(has: impl Fn(&str) -> bool) -> Option<&'static str> {
 impl Install {
     /// Those that `paths` call for, outermost first. One in a folder takes care of the folders below it.
     pub fn all<'a>(paths: impl Iterator<Item = &'a Path>) -> Vec<Self> {
-        let rank = |path: &Path| LOCKS.iter().position(|(file, ..)| path.file_name() == Some(file.as_ref()));
+        let rank = |path: &Path| {
+            let name = path.as_os_str().as_encoded_bytes().rsplit(|byte| *byte == b'/').next()?;
+            LOCKS.iter().position(|(file, ..)| name == file.as_bytes())
+        };
         let mut locks: Vec<_> = paths.filter_map(|path| Some((rank(path)?, path))).collect();
         locks.sort_by_key(|(rank, path)| (path.iter().count(), *rank));
         let mut installs: Vec<Self> = Vec::new();

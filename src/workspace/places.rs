@@ -38,7 +38,7 @@ impl Place {
     }
 
     pub fn is_in_git_directory(&self) -> bool {
-        self.zone == Zone::Workspace && self.path.iter().any(|name| name.eq_ignore_ascii_case(".git"))
+        self.zone == Zone::Workspace && self.path.iter().any(super::ignores::is_git_directory)
     }
 }
 

@@ -40,10 +40,10 @@ impl Lease {
 
     /// Settings that a command left there would steer the next task's commands. Downloads stay.
     fn clear_home(&self) -> Result<()> {
-        for (folder, kept) in [("", &[".cache", ".npm", ".cargo"][..]), (".cargo", &["registry", "git"])] {
+        for folder in ["", ".cargo", ".m2", ".gradle"] {
             for entry in fs::read_dir(self.home().join(folder)).into_iter().flatten().flatten() {
-                let is_kept = entry.file_type()?.is_dir() && kept.iter().any(|name| entry.file_name() == *name);
-                (!is_kept).then(|| write::remove(&entry.path())).transpose()?;
+                let is_settings = [".config", "bin", "init.d"].iter().any(|name| entry.file_name() == *name);
+                (is_settings || !entry.file_type()?.is_dir()).then(|| write::remove(&entry.path())).transpose()?;
             }
         }
         Ok(())
@@ -81,13 +81,13 @@ impl Lease {
         Ok(Some(Self { was_ours: is_held_by(&path, role), path, role, lock }))
     }
 
-    /// Once the folder has nothing of its last holder's. From here on it may hold work that no snapshot has.
-    pub fn occupy(&self) -> Result<()> {
-        fs::write(self.path.join("holder"), holder(self.role).unwrap_or_default())?;
-        self.mark_goal(None)
+    /// Once the folder has nothing of its last holder's.
+    pub fn sign(&self) -> Result<()> {
+        Ok(fs::write(self.path.join("holder"), holder(self.role).unwrap_or_default())?)
     }
 
-    /// While Muster itself rewrites the files to be `goal`, they count after a crash only if the task has got there too.
+    /// From here on the files may hold work that no snapshot has. While Muster itself rewrites them to be `goal`,
+    /// they count after a crash only if the task has got there too.
     pub fn mark_goal(&self, goal: Option<&TreeId>) -> Result<()> {
         if self.role != Role::Checks {
             fs::write(self.unsaved_mark(), goal.map_or("", |tree| &tree.0))?;
@@ -97,11 +97,15 @@ impl Lease {
 
     /// Someone may have deleted the folder, and another task may have made one at its path since.
     pub fn is_intact(&self) -> bool {
-        self.lock.metadata().is_ok_and(|lock| lock.nlink() > 0) && self.files().is_dir()
+        self.is_ours() && self.files().is_dir()
+    }
+
+    fn is_ours(&self) -> bool {
+        self.lock.metadata().is_ok_and(|lock| lock.nlink() > 0)
     }
 
     pub fn give_back(self) -> Result<()> {
-        write::remove(&self.unsaved_mark())
+        if self.is_ours() { write::remove(&self.unsaved_mark()) } else { Ok(()) }
     }
 
     fn unsaved_mark(&self) -> PathBuf {

@@ -205,7 +205,10 @@ impl Project {
             if !record(&Change { base: before.clone(), head: merged.tree.clone() })? {
                 return Ok(merged);
             }
-            self.check_has_room(&objects, &before, &merged.tree)?;
+            // Taking something back is tried whatever the room.
+            if on_conflict == OnConflict::Refuse {
+                self.check_has_room(&objects, &before, &merged.tree)?;
+            }
             if let Err(error) = checkout.write(&merged.tree) {
                 let mut roll_back = || {
                     let now = self.scan(checkout, &also)?;

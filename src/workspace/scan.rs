@@ -29,7 +29,8 @@ impl Folder {
         let Listing { mut files, mut survey } = walk
             .list(&root, Path::new(""), Ignores::from_excludes(&rules.excludes), false)
             .context(|| format!("cannot take a snapshot of {}", self.path.display()))?;
-        files.par_sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        // They come in long sorted runs, which this sort finds.
+        files.sort_by(|a, b| a.0.cmp(&b.0));
 
         // Both lists are sorted.
         let (mut known, mut remembered) = (Vec::with_capacity(files.len()), self.manifest.files.iter().peekable());
@@ -133,27 +134,32 @@ impl Listing {
 impl Walk<'_> {
     /// Within an ignored folder, only tracked files count.
     fn list(&self, dir: &Dir, folder: &Path, mut ignores: Ignores, is_ignored: bool) -> Result<Listing> {
-        let entries: Vec<_> = dir.entries()?.collect::<Result<_, _>>()?;
+        let named = dir.entries()?.map(|entry| entry.map(|entry| (entry.file_name(), entry)));
+        let mut entries: Vec<_> = named.collect::<Result<_, _>>()?;
+        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         if self.count.fetch_add(entries.len(), Ordering::Relaxed) > MOST_FILES {
             return Err(too_much(format!("it holds over {MOST_FILES} files")));
         }
         if folder.iter().count() > DEEPEST {
             return Ok(Listing::omitting(folder.into(), "is nested over 100 folders deep"));
         }
-        if entries.iter().any(|entry| entry.file_name() == ".gitignore") {
+        if entries.iter().any(|(name, _)| name == ".gitignore") {
             ignores = ignores.with(folder, read(dir, Path::new(".gitignore")).unwrap_or_default());
         }
         let mut listing = Listing::default();
         let mut below = Vec::new();
-        for entry in entries {
-            let (name, Ok(kind)) = (PathBuf::from(entry.file_name()), entry.file_type()) else { continue };
+        let tracked = self.rules.overrides.tracked.below(folder.as_os_str().as_encoded_bytes());
+        for (name, entry) in entries {
+            let (name, Ok(kind)) = (PathBuf::from(name), entry.file_type()) else { continue };
             let path = folder.join(&name);
             let bytes = path.as_os_str().as_encoded_bytes();
-            if is_git_directory(name.as_os_str()) || self.rules.private.contains(&path) {
+            if is_git_directory(name.as_os_str())
+                || self.rules.private.iter().any(|it| it.as_os_str() == path.as_os_str())
+            {
                 listing.survey.leftovers.push(path);
                 continue;
             }
-            let is_tracked = (!kind.is_dir() && self.rules.overrides.tracked.contains(bytes))
+            let is_tracked = (!kind.is_dir() && tracked.binary_search_by(|it| it[..].cmp(bytes)).is_ok())
                 || self.rules.overrides.tracked.has_below(bytes);
             let verdict = || match is_ignored || self.rules.overrides.ignored.contains(bytes) {
                 true => Some(true),

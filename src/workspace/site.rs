@@ -196,6 +196,7 @@ impl Site {
         }
         let lease = Lease::take(&self.project, self.role)?;
         if let Role::InPlace(_) = self.role {
+            outputs::set_aside(&lease.path, &self.project.state).and_then(|()| lease.sign())?;
             self.overrides.tracked = self.project.objects()?.paths(&self.tree)?;
             // If the agent rewrites .gitignore, the user's ignored files must not become its additions, which undo removes.
             let Survey { ignored, dependencies, .. } = self.project.fresh_survey()?;
@@ -229,7 +230,7 @@ impl Site {
             folder.write(&self.tree)?;
             folder.dir()?.create_dir_all(Path::new(".").join(&self.subdir))?;
             self.folder = Some(folder);
-            lease.occupy()?;
+            lease.sign().and_then(|()| lease.mark_goal(None))?;
         }
         self.lease = Some(lease);
         self.open()
@@ -386,7 +387,6 @@ impl Site {
     pub fn release(&mut self) -> Result<()> {
         self.mend()?;
         (self.is_equipped, self.mirrored, self.watcher) = (false, None, None);
-        self.overrides.tracked = Default::default();
         if let (Role::Agent(task), Some(lease), Some(made)) = (self.role, &self.lease, self.outputs()?) {
             outputs::note(&lease.path, &task.to_string(), &made)?;
         }
@@ -394,6 +394,7 @@ impl Site {
             folder.save_manifest()?;
             self.omissions.extend(folder.survey.omissions);
         }
+        self.overrides.tracked = Default::default();
         self.lease.take().map_or(Ok(()), Lease::give_back)
     }
 }
