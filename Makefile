@@ -32,11 +32,13 @@ soak: build
 	SOAK=1 MUSTER_BINARY=$(CURDIR)/target/release/muster cargo test --locked --test muster -- --show-output --test-threads 2 faults::
 
 # ARGS names parts (screen, hosts, scale, commands), and PEERS the agents to measure beside Muster. docs/performance.md has the method.
+# It measures a copy, as installing makes one: the kernel maps the linker's own output in far larger pieces.
 bench: build
 	@scripts/setup test
 	@$(if $(PEERS),scripts/setup agents)
 	cargo test --locked --bench speed --no-run
-	MUSTER_BINARY=$(CURDIR)/target/release/muster $(if $(PEERS),scripts/offline) cargo test --locked --offline --bench speed -- $(ARGS) $(PEERS)
+	mkdir -p target/tmp/installed && cp -f target/release/muster target/tmp/installed
+	MUSTER_BINARY=$(CURDIR)/target/tmp/installed/muster $(if $(PEERS),scripts/offline) cargo test --locked --offline --bench speed -- $(ARGS) $(PEERS)
 
 # Before a release, and after a change of toolchain or dependencies. It needs valgrind.
 order:

@@ -46,7 +46,8 @@ pub fn run() {
     };
     world.put("../orders", String::from_iter((0..queued).map(order)));
     let whole = millis(|| world.sh("muster loop serve < ../orders"));
-    assert_eq!(world.sh("muster loop list").matches("\"completed\"").count(), queued + 5);
+    let sql = "SELECT count(*) FROM issues WHERE state = 'completed'";
+    assert_eq!(world.database().query_row(sql, [], |row| row.get::<_, u32>(0)).unwrap() as usize, queued + 5);
     row(&format!("Each of {queued} issues in a queue"), whole / queued as f64);
     let receipts = world.model.take_requests().len();
     row(&format!("`budget verify` of about {receipts} receipts"), millis(|| world.sh("muster budget verify")));
