@@ -275,7 +275,7 @@ fn a_new_task_that_is_asked_for_at_once_gets_the_next_message() {
 }
 
 #[test]
-fn a_yes_first_shows_the_rest_of_a_long_request() {
+fn typed_words_answer_no_request_and_a_yes_first_shows_the_rest_of_a_long_one() {
     let world = World::new(&[]);
     let command = format!("echo start{}echo hidden > a", "\n".repeat(30));
     world.model.script("go", [vec![call("bash", json!({"command": command, "network": true}))], vec![text("OVER")]]);
@@ -283,6 +283,7 @@ fn a_yes_first_shows_the_rest_of_a_long_request() {
     terminal.sees("more lines");
     terminal.press(ANSWER);
     terminal.sees("y allow");
+    terminal.press("why say yes\x1b[A");
     terminal.press("y");
     terminal.loses("more lines");
     assert_eq!(world.model.requests("go").len(), 1);

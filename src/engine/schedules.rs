@@ -190,7 +190,7 @@ impl Engine {
 }
 
 fn rules(written: &[String]) -> Result<Vec<Rule>> {
-    written.iter().map(|rule| rule.parse().map_err(|why| Error::usage(why))).collect()
+    written.iter().map(|rule| rule.parse().map_err(Error::usage)).collect()
 }
 
 impl Live {

@@ -135,9 +135,12 @@ impl App {
         let begins = match self.overlay {
             Some(Overlay::Confirm(_)) => is_letter,
             Some(_) => false,
+            // Digits pick among a request's choices.
+            None if self.focus != Focus::Pane && matches!(key.code, KeyCode::Char('1'..='9')) => false,
             None => is_letter && action.is_none(),
         };
-        if self.focus == Focus::Pane && (goes_on || begins) {
+        let letters_act = self.focus == Focus::Pane || (self.focus != Focus::Composer && self.overlay.is_none());
+        if letters_act && (goes_on || begins) {
             (self.last_stray_key, self.overlay) = (Some(Instant::now()), None);
         }
         self.last_stray_key.is_some()

@@ -13,7 +13,6 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent};
 use ratatui::layout::{Constraint, Position, Rect};
 use ratatui::style::Style;
 use ratatui::text::Line;
-use ratatui::widgets::{Clear, Widget};
 use std::cell::Cell;
 
 const WIDEST: u16 = 88;
@@ -171,7 +170,7 @@ impl App {
             Overlay::Input { title, verb, field, .. } => {
                 let height = (field.height(screen.width) + 2).min(screen.height);
                 let area = Rect { y: screen.bottom() - height, height, ..screen };
-                Clear.render(area, buffer);
+                super::panes::clear(area, buffer);
                 let inner = self.draw_box(
                     area,
                     buffer,
@@ -221,7 +220,7 @@ impl App {
             if let Some(Overlay::Picker(picker)) = &self.overlay { picker.full_height(room) } else { lines.len() };
         let area = screen.centered(Constraint::Length(outer), Constraint::Length(full as u16 + 2));
         let area = Rect { height: area.height.min(lines.len() as u16 + 2), ..area };
-        Clear.render(area, buffer);
+        super::panes::clear(area, buffer);
         draw_lines(&lines, self.draw_box(area, buffer, title, Vec::new(), Emphasis::Focused), buffer);
         None
     }

@@ -6,7 +6,6 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Style;
 use ratatui::text::Line;
-use ratatui::widgets::{Clear, Widget};
 
 impl App {
     pub fn draw_chord(&self, body: Rect, buffer: &mut Buffer) {
@@ -24,7 +23,7 @@ impl App {
         let (width, rows) = (body.width.min(68u16.saturating_mul(columns as u16)), next.len().div_ceil(columns));
         let height = body.height.min(rows as u16 + 2);
         let area = Rect::new(body.right() - width, body.bottom() - height, width, height);
-        Clear.render(area, buffer);
+        super::clear(area, buffer);
         let inner = self.draw_box(area, buffer, &self.chord, Vec::new(), Emphasis::Focused);
         for (next, place) in
             next.chunks(rows).zip(&*Layout::horizontal(vec![Constraint::Fill(1); columns]).spacing(2).split(inner))

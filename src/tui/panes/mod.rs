@@ -14,7 +14,7 @@ pub use verify::VerifyView;
 use super::App;
 use super::app::Focus;
 use super::cards::Cards;
-use super::wrap::{clip, span};
+use super::wrap::{cells, clip, span};
 use crate::protocol::{now_ms, text};
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Rect};
@@ -108,6 +108,14 @@ fn draw_border(area: Rect, buffer: &mut Buffer, [a, b, side, c, d]: [&str; 5], s
     }
 }
 
+/// Makes room for a box over what is drawn. A wide character just before it would cover its border.
+pub fn clear(area: Rect, buffer: &mut Buffer) {
+    ratatui::widgets::Widget::render(ratatui::widgets::Clear, area, buffer);
+    for y in (area.top()..area.bottom()).filter(|_| area.x > 0) {
+        buffer.cell_mut((area.x - 1, y)).filter(|cell| cells(cell.symbol()) > 1).map(|cell| cell.set_symbol(" "));
+    }
+}
+
 pub fn draw_lines(lines: &[Line], area: Rect, buffer: &mut Buffer) {
     lines.iter().zip(area.rows()).for_each(|(line, row)| draw_line(line, row, buffer));
 }
@@ -126,5 +134,17 @@ pub fn draw_line(line: &Line, area: Rect, buffer: &mut Buffer) {
         } else {
             x = buffer.set_stringn(x, area.y, content, room, style).0;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_wide_character_covers_the_border_of_a_box() {
+        let mut buffer = Buffer::with_lines(["한국어"]);
+        clear(Rect::new(3, 0, 3, 1), &mut buffer);
+        assert_eq!([0, 2].map(|x| buffer[(x, 0)].symbol()), ["한", " "]);
     }
 }
