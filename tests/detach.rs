@@ -66,7 +66,7 @@ fn a_detached_process_ends_with_its_work_and_attaching_reopens_it_from_anywhere(
 
     world.project = world.home.clone();
     let mut terminal = world.open(&["attach"]);
-    ["my projèct", "› for later"].iter().for_each(|part| terminal.sees(part));
+    ["my projèct", "› for later", "1 go"].iter().for_each(|part| terminal.sees(part));
     terminal.press(NEXT_TASK);
     ["Halfway through.", "+ kept"].iter().for_each(|part| terminal.sees(part));
 }

@@ -206,6 +206,7 @@ fn earlier_messages_files_and_the_editor_help_with_a_draft() {
     terminal.sees("goes in at the next step");
     terminal.press(UP);
     terminal.loses("goes in at the next step");
+    terminal.sees("› a wrong steer");
     terminal.press("\x17\x17right one\r");
     terminal.sees("goes in at the next step");
     gate.open();

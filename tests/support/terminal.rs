@@ -179,6 +179,16 @@ impl Terminal {
     #[track_caller]
     pub fn quit(&mut self) {
         self.press(QUIT);
+        // A turn's last words show a moment before it ends.
+        let has_ended = || {
+            if self.text().contains("and quit?") {
+                self.press(ESC);
+                self.loses("and quit?");
+                self.press(QUIT);
+            }
+            self.child.try_wait().unwrap().is_some()
+        };
+        eventually(has_ended, || "the workstation did not quit".into());
         assert_eq!(self.ends(), 0);
     }
 }

@@ -117,8 +117,13 @@ impl App {
         (view.cursor, view.down) =
             (view.cursor.saturating_add_signed(rows).min(view.rows().len().saturating_sub(1)), 0);
         if let Some(&Row::Memory(Memory { id, .. })) = view.row() {
-            self.attempt(self.client.versions(id), |app, versions| {
-                app.memory.iter_mut().for_each(|view| view.versions = versions.clone().unwrap_or_default())
+            self.attempt(self.client.versions(id), move |app, versions| {
+                // The reply for a row that the cursor has left may come last.
+                let is_current = |view: &&mut MemoryView| matches!(view.row(), Some(Row::Memory(it)) if it.id == id);
+                app.memory
+                    .iter_mut()
+                    .filter(is_current)
+                    .for_each(|view| view.versions = versions.clone().unwrap_or_default())
             });
         }
     }
