@@ -201,6 +201,8 @@ fn spell(chord: &str) -> Option<String> {
                 (is_function || NAMED_KEYS.split(' ').any(|it| it == lower)).then_some((lower, has_shift))?
             }
         };
+        // The other case of İ or ß has two characters, which no key sends.
+        (written.chars().count() > 1 || key.chars().count() == 1).then_some(())?;
         let held = [
             (modifiers.contains(KeyModifiers::CONTROL), "ctrl+"),
             (modifiers.contains(KeyModifiers::ALT), "alt+"),
