@@ -132,3 +132,33 @@ fn a_secret_is_masked_whatever_else_its_file_holds() {
     assert_has(&said, "TOKEN=[secret]");
     assert_lacks(&said, "-secret");
 }
+
+#[test]
+fn a_landed_change_to_the_ignore_files_shows_agents_nothing_new() {
+    let world = World::new(&[
+        (".gitignore", ".env\n*.log\nlocal/\n"),
+        (".worktreeinclude", "*.log\n!own.log\n"),
+        ("sub/a", ""),
+    ]);
+    world.sh(
+        "mkdir local; echo SECRET | tee .env local/key sub/deep.log own.log; echo 'sub/*.log' >> .git/info/exclude",
+    );
+    world.shell("echo '*.log' | tee .gitignore > .worktreeinclude; echo '!*' > sub/.gitignore", &[]).exits(0);
+    let look =
+        || world.results(vec![bash("cat .env local/key sub/deep.log own.log 2> /dev/null | wc -l")], &[]).remove(0);
+    assert_eq!(look().trim(), "0");
+    assert_has(world.show(2)["transcript"].to_string(), ".env was ignored until an accepted change");
+    assert_has(world.shell("true", &["--check", "t=cat .env"]).exits(0).stdout, "SECRET");
+    world.sh("git add local/key");
+    assert_eq!(look().trim(), "1");
+}
+
+#[test]
+fn a_login_in_a_mirrors_address_stays_outside() {
+    let mut world = World::new(&[]);
+    ["GOPROXY", "PIP_INDEX_URL"].iter().for_each(|name| world.set_variable(name, "https://me:SECRET@mirror.invalid"));
+    world.set_variable("npm_config_registry", "https://open.invalid");
+    let printed = world.shell("env", &["--allow", "network"]).exits(0).stdout;
+    assert_has(&printed, "open.invalid");
+    assert_lacks(&printed, "SECRET");
+}

@@ -178,3 +178,16 @@ fn altered_or_removed_packages_do_not_reach_the_next_task_or_check() {
     world.sh("rm -r node_modules");
     world.shell("test ! -e node_modules", &["--check", "t=test ! -e node_modules"]).exits(0);
 }
+
+#[test]
+fn ignore_rules_follow_gits_view_of_letter_case() {
+    let world = World::new(&[(".gitignore", "secret.txt\n")]);
+    world.put("Secret.TXT", "");
+    for (setting, listing) in [("false", "Secret.TXT\n"), ("true", "")] {
+        world.sh(&format!("git config core.ignoreCase {setting}"));
+        assert_eq!(
+            [world.prints("ls | cat; echo ."), world.sh("git ls-files -o --exclude-standard; echo .")],
+            [0, 1].map(|_| format!("{listing}.\n"))
+        );
+    }
+}

@@ -61,7 +61,10 @@ pub fn includes(project: &Project) -> Vec<(String, bool)> {
 
 pub fn note_landed_includes(project: &Project, objects: &Objects, from: &TreeId, to: &TreeId) -> Result<()> {
     let [old, new] = [from, to].map(|tree| objects.text(tree, INCLUDE_FILE.as_ref()).unwrap_or_default());
-    for line in patterns(&new).filter(|line| !patterns(&old).any(|known| known == *line) && !line.starts_with('!')) {
+    // An exception that goes, or moves up, widens the other lines.
+    let may_widen = old != new && patterns(&old).any(|line| line.starts_with('!'));
+    let is_new = |line: &&str| may_widen || !patterns(&old).any(|known| known == *line);
+    for line in patterns(&new).filter(|line| is_new(line) && !line.starts_with('!')) {
         writeln!(
             std::fs::File::options().append(true).create(true).open(project.state.join(LANDED_INCLUDES))?,
             "{line}"

@@ -17,49 +17,62 @@ pub struct Overrides {
 #[derive(Default)]
 pub struct Rules {
     pub overrides: Overrides,
-    /// Ignore files outside the tree, each with the folder that it governs, weakest first.
-    pub excludes: Vec<(PathBuf, PathBuf)>,
+    pub excludes: Excludes,
     /// Muster's own folders and git's, should they lie in the project.
     pub private: Vec<PathBuf>,
     /// The user's index, when the folder is their checkout.
     pub index: Option<gix_index::File>,
 }
 
-/// The ignore files that govern one folder, strongest first.
-#[derive(Clone, Default)]
-pub struct Ignores(Option<Arc<IgnoreFile>>);
+/// What git's settings add to the ignore files of the tree.
+#[derive(Default)]
+pub struct Excludes {
+    /// Each with the folder that it governs, weakest first.
+    pub files: Vec<(PathBuf, PathBuf)>,
+    pub ignores_case: bool,
+}
+
+/// The ignore files that govern one folder.
+#[derive(Clone)]
+pub struct Ignores {
+    strongest: Option<Arc<IgnoreFile>>,
+    ignores_case: bool,
+}
 
 struct IgnoreFile {
     folder: PathBuf,
     text: Vec<u8>,
     /// Most folders hold only tracked files, and never need this.
     matcher: OnceLock<Gitignore>,
-    weaker: Ignores,
+    weaker: Option<Arc<IgnoreFile>>,
 }
 
 impl Ignores {
-    pub fn from_excludes(excludes: &[(PathBuf, PathBuf)]) -> Self {
-        let texts = excludes.iter().filter_map(|(folder, file)| Some((folder, std::fs::read(file).ok()?)));
-        texts.fold(Self::default(), |weaker, (folder, text)| weaker.with(folder, text))
+    pub fn from_excludes(excludes: &Excludes) -> Self {
+        let texts = excludes.files.iter().filter_map(|(folder, file)| Some((folder, std::fs::read(file).ok()?)));
+        let none = Self { strongest: None, ignores_case: excludes.ignores_case };
+        texts.fold(none, |weaker, (folder, text)| weaker.with(folder, text))
     }
 
     pub fn with(self, folder: &Path, text: Vec<u8>) -> Self {
-        Self(Some(Arc::new(IgnoreFile { folder: folder.into(), text, matcher: OnceLock::new(), weaker: self })))
+        let file = IgnoreFile { folder: folder.into(), text, matcher: OnceLock::new(), weaker: self.strongest };
+        Self { strongest: Some(Arc::new(file)), ..self }
     }
 
     /// Whether the strongest rule that matches ignores the path.
     pub fn verdict(&self, path: &Path, is_folder: bool) -> Option<bool> {
-        let mut files = std::iter::successors(self.0.as_deref(), |file| file.weaker.0.as_deref());
+        let mut files = std::iter::successors(self.strongest.as_deref(), |file| file.weaker.as_deref());
         files.find_map(|file| {
             let below = path.strip_prefix(&file.folder).ok()?;
-            let found = file.matcher.get_or_init(|| matcher(&file.text)).matched(below, is_folder);
+            let found = file.matcher.get_or_init(|| matcher(&file.text, self.ignores_case)).matched(below, is_folder);
             (!found.is_none()).then(|| found.is_ignore())
         })
     }
 }
 
-fn matcher(text: &[u8]) -> Gitignore {
+fn matcher(text: &[u8], ignores_case: bool) -> Gitignore {
     let mut builder = GitignoreBuilder::new(".");
+    builder.case_insensitive(ignores_case).ok();
     for line in crate::protocol::text::decode(text).lines() {
         // Git skips a pattern that it cannot read, too.
         builder.add_line(None, line).ok();
@@ -110,20 +123,35 @@ pub fn hides(root: &Path, repository: Option<&Repository>, path: &Path) -> bool 
     if path.as_os_str().is_empty() {
         return false;
     }
-    let mut ignores = Ignores::from_excludes(&repository.map(Repository::excludes).unwrap_or_default());
-    let mut above = PathBuf::new();
-    let is_ignored = path.iter().any(|name| {
-        let file = root.join(&above).join(".gitignore");
-        if let Some(text) = file.is_file().then(|| std::fs::read(file).ok()).flatten() {
-            ignores = ignores.clone().with(&above, text);
-        }
-        above.push(name);
-        ignores.verdict(&above, root.join(&above).is_dir()) == Some(true)
-    });
+    let is_ignored = ignoring(root, repository, |file| on_disk(root, file))(path);
     let is_tracked = |repository: &Repository| {
         let (mut rules, path) = (Rules::default(), path.as_os_str().as_encoded_bytes());
         repository.add_index(&mut rules).is_ok()
             && (rules.overrides.tracked.contains(path) || rules.overrides.tracked.has_below(path))
     };
     is_ignored && !repository.is_some_and(is_tracked)
+}
+
+/// Tells whether a rule ignores a path of `root`, or a folder above it. `read` gives each `.gitignore`, once.
+pub fn ignoring(
+    root: &Path,
+    repository: Option<&Repository>,
+    read: impl Fn(&Path) -> Option<Vec<u8>>,
+) -> impl FnMut(&Path) -> bool {
+    let outer = Ignores::from_excludes(&repository.map(Repository::excludes).unwrap_or_default());
+    let mut known = std::collections::HashMap::new();
+    move |path| {
+        let (mut ignores, mut above) = (outer.clone(), PathBuf::new());
+        path.iter().any(|name| {
+            let own =
+                || read(&above.join(".gitignore")).into_iter().fold(ignores.clone(), |it, text| it.with(&above, text));
+            ignores = known.entry(above.clone()).or_insert_with(own).clone();
+            above.push(name);
+            ignores.verdict(&above, root.join(&above).is_dir()) == Some(true)
+        })
+    }
+}
+
+pub fn on_disk(root: &Path, file: &Path) -> Option<Vec<u8>> {
+    Some(root.join(file)).filter(|file| file.is_file()).and_then(|file| std::fs::read(file).ok())
 }

@@ -51,7 +51,7 @@ pub fn write(project: &Project, repository: &Repository, workspace: &Dir) -> Res
             copy(&repository.git, name.as_ref(), &git)?;
         }
         git.write("index", index(repository)?)?;
-        let excludes = repository.excludes().into_iter().filter_map(|(_, file)| std::fs::read(file).ok());
+        let excludes = repository.excludes().files.into_iter().filter_map(|(_, file)| std::fs::read(file).ok());
         git.create_dir_all("info")?;
         Ok(git.write("info/exclude", excludes.collect::<Vec<_>>().join(&b'\n'))?)
     };

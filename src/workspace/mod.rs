@@ -27,6 +27,7 @@ mod setup;
 mod site;
 pub mod tidy;
 mod watch;
+mod withheld;
 mod write;
 
 pub use commands::{Network, Ran};

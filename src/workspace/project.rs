@@ -4,7 +4,7 @@ use super::folder::{Folder, Survey, as_path};
 use super::ignores::{self, Overrides, Rules};
 use super::pool::Lease;
 use super::repository::Repository;
-use super::{Merged, Objects, OnConflict, Role, blocking, write};
+use super::{Merged, Objects, OnConflict, Role, blocking, withheld, write};
 use crate::config::Paths;
 use crate::process::Layout;
 use crate::protocol::{Change, Context, Error, Result, TreeId};
@@ -133,9 +133,12 @@ impl Project {
         objects.with_files(&now, &whole, &tracked)
     }
 
-    /// Whether git ignores this path of the checkout, or it is git's own.
+    /// Whether this path of the checkout is ignored, withheld, or git's own.
     pub fn hides(&self, path: &Path) -> bool {
-        path.iter().any(|name| name == ".git") || ignores::hides(&self.root, self.repository.as_ref(), path)
+        let is_withheld = || withheld::read(self).iter().any(|withheld| path.starts_with(as_path(withheld)));
+        path.iter().any(|name| name == ".git")
+            || is_withheld()
+            || ignores::hides(&self.root, self.repository.as_ref(), path)
     }
 
     /// Whether Muster's settings or state lie inside the project.
@@ -202,12 +205,14 @@ impl Project {
             if merged.is_refused(on_conflict) {
                 return Ok(merged);
             }
-            if !record(&Change { base: before.clone(), head: merged.tree.clone() })? {
+            let write = Change { base: before.clone(), head: merged.tree.clone() };
+            if !record(&write)? {
                 return Ok(merged);
             }
             // Taking something back is tried whatever the room.
             if on_conflict == OnConflict::Refuse {
                 self.check_has_room(&objects, &before, &merged.tree)?;
+                withheld::note(self, &objects, &write, &checkout.survey.ignored)?;
             }
             if let Err(error) = checkout.write(&merged.tree) {
                 let mut roll_back = || {
@@ -276,12 +281,15 @@ impl Project {
     }
 
     fn scan(&self, checkout: &mut Folder, also: &Overrides) -> Result<TreeId> {
-        let mut rules = self.rules(also.clone());
+        let (mut rules, withheld) = (self.rules(also.clone()), withheld::read(self));
+        rules.overrides.ignored.extend(withheld.iter().cloned());
         if let Some(repository) = &self.repository {
             repository.link_objects(&self.history())?;
             repository.add_index(&mut rules)?;
         }
         let tree = checkout.scan(&rules)?;
+        let left_out = withheld::among(self, &withheld, &checkout.survey.ignored);
+        checkout.survey.omissions.extend(left_out.into_iter().map(|path| (path, withheld::WHY)));
         checkout.save_manifest()?;
         Ok(tree)
     }

@@ -1,6 +1,6 @@
 //! Reads the user's git repository. Nothing here writes to it, locks it or runs its hooks.
 
-use super::ignores::Rules;
+use super::ignores::{Excludes, Rules};
 use crate::config::variable;
 use crate::protocol::{Context, Error, Result};
 use etcetera::BaseStrategy;
@@ -84,12 +84,15 @@ impl Repository {
         format!("{:?}", ["HEAD", "logs/HEAD", "index"].map(modified))
     }
 
-    /// The ignore files outside the tree, each with the folder that it governs, weakest first.
-    pub fn excludes(&self) -> Vec<(PathBuf, PathBuf)> {
-        let named = self.config().ok().and_then(|config| config.get_path("core.excludesFile").ok());
+    pub fn excludes(&self) -> Excludes {
+        let config = self.config().ok();
+        let named = config.as_ref().and_then(|config| config.get_path("core.excludesFile").ok());
         let usual = || Some(etcetera::base_strategy::Xdg::new().ok()?.config_dir().join("git/ignore"));
-        let global = named.map(|file| self.root.join(file)).or_else(usual);
-        global.into_iter().chain([self.common.join("info/exclude")]).map(|file| (PathBuf::new(), file)).collect()
+        let files = named.map(|file| self.root.join(file)).or_else(usual).into_iter();
+        Excludes {
+            files: files.chain([self.common.join("info/exclude")]).map(|file| (PathBuf::new(), file)).collect(),
+            ignores_case: config.is_some_and(|config| config.get_bool("core.ignoreCase").unwrap_or_default()),
+        }
     }
 
     /// Tells a scan of the checkout which files git tracks, in submodules too.
@@ -116,7 +119,7 @@ impl Repository {
             .extend(files.into_iter().map(|entry| prefix.join(path(entry)).into_os_string().into_encoded_bytes()));
         for folder in submodules.into_iter().map(path) {
             if let Some(submodule) = Self::at(&self.root.join(folder)) {
-                rules.excludes.push((prefix.join(folder), submodule.common.join("info/exclude")));
+                rules.excludes.files.push((prefix.join(folder), submodule.common.join("info/exclude")));
                 submodule.add_paths(&prefix.join(folder), rules)?;
             }
         }
