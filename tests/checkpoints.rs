@@ -75,3 +75,11 @@ fn one_flipped_byte_is_caught_and_git_gets_only_the_manifest() {
     assert_eq!(world.json(&["checkpoint", "verify", &second])["ok"], true);
     assert_eq!(world.json(&["checkpoint", "list"])[1]["reason"], "two");
 }
+
+#[test]
+fn the_draft_that_a_crash_left_is_cleared_away() {
+    let world = World::new(&[]);
+    world.put_home("muster/checkpoints/.tmpLeft/muster.db", "a whole copy");
+    create(&world, &["next"]);
+    assert!(!world.home.join("muster/checkpoints/.tmpLeft").exists());
+}

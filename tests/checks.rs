@@ -91,7 +91,9 @@ fn failing_output_goes_back_for_repair_a_bounded_number_of_times() {
         assert_eq!((world.model.requests("go").len(), world.has("a")), (requests, false));
         assert_has(&output.stderr, "muster task diff 1");
         assert_has(&output.stderr, "The checks fail");
-        assert_has(world.muster(&["task", "accept", "1"]).exits(0).stderr, "Its checks had failed");
+        assert_has(world.muster(&["task", "accept", "1"]).exits(2).stderr, "pass --anyway");
+        assert!(!world.has("a"));
+        assert_has(world.muster(&["task", "accept", "1", "--anyway"]).exits(0).stderr, "Its checks had failed");
     }
 }
 

@@ -162,6 +162,8 @@ fn ctrl_z_does_not_freeze_a_task_and_a_killed_workstation_gives_the_terminal_bac
     let is_child = |pid: &rustix::process::Pid| {
         world.sh(&format!("ps -o ppid= -p {}", pid.as_raw_pid())).trim() != std::process::id().to_string()
     };
+    // The first frame comes before the fork.
+    await_processes(&world, 2);
     rustix::process::kill_process(world.processes().into_iter().find(is_child).unwrap(), Signal::KILL).unwrap();
     assert_eq!(terminal.ends(), 137);
     eventually(|| !terminal.emulator.lock().unwrap().screen().alternate_screen(), || "the screen stayed".into());

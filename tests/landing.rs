@@ -404,3 +404,22 @@ fn rewinding_takes_files_and_conversation_back_together_and_loses_nothing() {
     world.muster(&["task", "rewind", "1", "1"]).exits(0);
     assert_eq!(world.show(1)["pending"], false);
 }
+
+#[test]
+fn a_file_that_a_hook_links_to_counts_as_a_hook() {
+    let world = World::new(&[("tools/check", "#!/bin/sh\n")]);
+    world.sh("ln -s ../../tools/check .git/hooks/pre-commit");
+    let calls = [vec![write("tools/check", "#!/bin/sh\ntrue\n")], vec![commit_tool(json!({"message": "Hook"}))]];
+    world.run(calls, &["--allow", "commit", "--check", "t=true"]);
+    assert_has(&world.model.last("go").results()[1], "must first see it");
+}
+
+#[test]
+fn a_command_that_fails_gives_its_words_back() {
+    let world = World::without_git(&[]);
+    world.prints("touch a");
+    let mut terminal = world.open(&["--resume", "1"]);
+    terminal.sees("A a");
+    terminal.say("/commit Words worth keeping");
+    ["git repository", "› /commit Words worth keeping"].iter().for_each(|part| terminal.sees(part));
+}

@@ -28,6 +28,7 @@ mod issues;
 mod knowledge;
 mod landing;
 mod made_tools;
+mod manual;
 mod mcp;
 mod memory;
 mod models;

@@ -145,3 +145,21 @@ fn the_home_folder_of_every_version_opens_whole() {
         world.sh("muster checkpoint verify $(muster checkpoint list | head -c 8)");
     }
 }
+
+#[test]
+fn a_sub_agent_that_had_finished_at_a_crash_is_offered_again() {
+    let (world, gate) = (World::new(&[]), Gate::default());
+    let start = call("delegate", json!({"task": "CHILD", "wait": false}));
+    world.model.script("CHILD", [vec![gate.wait(), write("a", "made")]]);
+    world.model.script("go", [vec![start], vec![Gate::default().wait()]]);
+    let child = world.spawn(&["run", "go"]);
+    world.model.await_request("go", 2);
+    gate.open();
+    eventually(|| world.show(2)["pending"] == true && world.show(2)["state"] == "idle", || world.show(2).to_string());
+    signal(&child, Signal::KILL);
+    Output::of(child);
+    world.model.script("go", [vec![call("job", json!({"id": 2}))]]);
+    world.muster(&["task", "resume", "1", "--accept", "unverified"]).exits(0);
+    assert_has(&world.model.last("go").body, "Task 2 has finished, and is not merged");
+    assert_eq!(world.read("a"), "made");
+}

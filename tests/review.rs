@@ -281,8 +281,12 @@ fn no_run_applies_what_the_user_has_marked_as_rejected() {
     terminal.press("X");
     terminal.sees("✗");
     terminal.quit();
-    for command in [&["task", "accept", "1", "pkg"][..], &["task", "resume", "1", "true", "--accept", "unverified"]] {
-        assert_has(world.muster(command).exits(1).stderr, "marked lines of pkg/a as rejected");
+    world.muster(&["task", "resume", "1", "touch a", "--review"]).exits(0);
+    for command in ["accept 1 pkg", "accept 1 a pkg", "try 1", "commit 1 --anyway", "resume 1 true --accept unverified"]
+    {
+        let arguments = Vec::from_iter(["task"].into_iter().chain(command.split(' ')));
+        assert_has(world.muster(&arguments).exits(1).stderr, "marked lines of pkg/a as rejected");
     }
     assert_eq!(world.read("pkg/a"), "old\n");
+    world.muster(&["task", "accept", "1", "pkg/a"]).exits(0);
 }

@@ -213,6 +213,15 @@ fn p7_an_error_after_200_is_never_a_success() {
 }
 
 #[test]
+fn a_server_that_gives_up_is_asked_again() {
+    let world = World::new(&[]);
+    let replies =
+        [vec![delta(json!({"content": "Hal"})), finish("insufficient_system_resource")], vec![text("Whole.")]];
+    assert_eq!(world.run(replies, &[]).exits(0).json()["answer"], "Whole.");
+    assert_has(world.muster(&["config", "set", "providers.mock.silence", "3601"]).exits(1).stderr, "1 to 3600");
+}
+
+#[test]
 fn p8_a_cut_call_never_runs() {
     let writing = |arguments: &str| {
         fragment(json!({"index": 0, "id": "a", "function": {"name": "write", "arguments": arguments}}))

@@ -282,10 +282,10 @@ fn typed_words_answer_no_request_and_a_yes_first_shows_the_rest_of_a_long_one() 
     let mut terminal = world.open(&["go"]);
     terminal.sees("more lines");
     terminal.press(ANSWER);
-    terminal.sees("y allow");
+    terminal.sees("y read on");
     terminal.press("why say yes\x1b[A");
     terminal.press("y");
-    terminal.loses("more lines");
+    terminal.sees("y allow");
     assert_eq!(world.model.requests("go").len(), 1);
     terminal.press("y");
     terminal.sees("OVER");

@@ -22,17 +22,6 @@ impl Choice {
         TaskId(self.id)
     }
 
-    /// Only by naming a file does the user take what they have marked as rejected in it.
-    pub async fn refuse_marked(&self, client: &Client) -> Result<()> {
-        let (mut review, (_, selection)) = (client.review(self.id()).await?, self.select_if_pending(client).await?);
-        let is_named =
-            |path: &str| self.paths.iter().any(|given| Path::new(given).file_name() == Path::new(path).file_name());
-        review.marks.retain(|path, _| {
-            selection.as_ref().is_none_or(|it| it.is_all() || it.paths.contains(path)) && !is_named(path)
-        });
-        review.refuse_marked(self.id())
-    }
-
     pub async fn select(&self, client: &Client) -> Result<(Task, Selection)> {
         let (task, selection) = self.select_if_pending(client).await?;
         let nothing = || Error::new(format!("task {} has no pending change", self.id));
@@ -54,6 +43,7 @@ impl Choice {
         let files = client.diff(task.id, seen, detail).await?;
         let mut chosen = vec![HashSet::new(); files.len()];
         for given in &self.paths {
+            // The files at or below a path, and that path.
             let named = |path: &str| {
                 let under = |path: &Path| {
                     Vec::from_iter(
@@ -66,12 +56,20 @@ impl Choice {
                 [from_here(path)]
                     .into_iter()
                     .chain(from_root)
-                    .map(|path| under(&path))
-                    .find(|named| !named.is_empty() && !path.is_empty())
+                    .map(|path| (under(&path), path))
+                    .find(|(named, _)| !named.is_empty() && !path.is_empty())
             };
             match (named(given), given.rsplit_once(':').and_then(|(path, parts)| Some((named(path)?, parts)))) {
-                (Some(named), _) => named.into_iter().for_each(|index| chosen[index].extend(files[index].markable())),
-                (None, Some((named, parts))) if named.len() == 1 => {
+                (Some((named, path)), _) => {
+                    for index in named {
+                        chosen[index].extend(files[index].markable());
+                        selection
+                            .heeded
+                            .extend(Some(files[index].path.clone()).filter(|it| task.root.join(it) == path));
+                    }
+                }
+                (None, Some(((named, _), parts))) if named.len() == 1 => {
+                    selection.heeded.push(files[named[0]].path.clone());
                     for part in parts.split(',') {
                         chosen[named[0]].extend(lines_of(&files[named[0]], part)?);
                     }
@@ -121,4 +119,25 @@ fn from_here(path: &str) -> PathBuf {
         so_far
     };
     Path::new(path).components().fold(std::env::current_dir().unwrap_or_default(), step)
+}
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+    use crate::protocol::{DiffLine, FileStatus};
+
+    proptest::proptest! {
+        #[test]
+        fn a_part_names_only_changed_lines_of_its_sign(sign in "[@+é-]?", numbers in soup("1 2 .."), length in 0..5usize) {
+            use LineKind::{Added, Context, Hunk, Removed};
+            let line = |(kind, old, new)| DiffLine { kind, old, new, text: String::new() };
+            let lines = [(Hunk, 1, 1), (Removed, 1, 1), (Added, 2, 1), (Context, 2, 2), (Hunk, 9, 9), (Added, 9, 12)].map(line).into();
+            let (path, renamed_from, additions, deletions, remark, identity) = Default::default();
+            let file = FileDiff { path, status: FileStatus::Modified, renamed_from, additions, deletions, remark, identity, lines };
+            let part = String::from_iter(sign.chars().chain(numbers.chars().take(length)));
+            let allowed: &[usize] = match &*sign { "@" => &[1, 2, 5], "+" => &[2, 5], "-" => &[1], _ => &[] };
+            assert!(lines_of(&file, &part).into_iter().flatten().all(|index| allowed.contains(&index)), "{part}");
+        }
+    }
 }

@@ -314,11 +314,7 @@ impl Flags {
         // In place the files have changed already. Accepting records that, so that it can be undone.
         let applies = (report.is_session_ok && tolerated.contains(&report.verdict)) || task.options.in_place;
         let Some(seen) = task.change.clone().filter(|_| task.has_pending_change() && applies) else { return };
-        let accept = async {
-            client.review(task.id).await?.refuse_marked(task.id)?;
-            client.accept(task.id, Selection::all(seen), Gate::Checked(tolerated)).await
-        };
-        let landed = match accept.await {
+        let landed = match client.accept(task.id, Selection::all(seen), Gate::Checked(tolerated)).await {
             Ok(Landing::Held(run)) => {
                 say(format!(
                     "Your checkout has changed meanwhile, and with that the result is {}: {}.",

@@ -5,8 +5,8 @@ use super::progress::{describe, describe_check, describe_evidence, describe_file
 use super::report::{self, files_json, flags_json, model_json, verification_json};
 use super::{Printed, run, say, setup, with_engine};
 use crate::protocol::{
-    Client, Decided, Delivery, Detail, Entry, Error, Gate, Item, Result, Selection, State, Task, TaskId, final_answer,
-    text,
+    Client, Decided, Delivery, Detail, Entry, Error, Gate, Item, Result, Selection, State, Task, TaskId, Verdict,
+    final_answer, text,
 };
 use serde_json::{Value, json};
 use std::io::IsTerminal;
@@ -19,7 +19,8 @@ pub struct Arguments {
     action: Action,
 }
 
-const ANYWAY_HELP: &str = "Land without checking the result, and despite conflict markers or another branch";
+const ANYWAY_HELP: &str =
+    "Land without checking the result, and despite failed checks, conflict markers or another branch";
 
 #[derive(clap::Subcommand)]
 enum Action {
@@ -147,7 +148,6 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
         Action::Diff { id, snapshot } => diff(client, TaskId(id), snapshot).await,
         Action::Accept { choice, anyway } => {
             let (task, selection) = choice.select(client).await?;
-            choice.refuse_marked(client).await?;
             let gate = gate(&task, Some(&selection), anyway);
             Ok(decided(task.id, client.accept(task.id, selection, gate).await?.or_error(task.id)?))
         }
@@ -155,9 +155,6 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
             // Git then runs with this terminal and login.
             client.let_go(choice.id()).await?;
             let (task, selection) = choice.select_if_pending(client).await?;
-            if selection.is_some() && !accepted {
-                choice.refuse_marked(client).await?;
-            }
             let gate = gate(&task, selection.as_ref(), anyway);
             let landing = client.deliver(
                 task.id,
@@ -333,8 +330,9 @@ async fn diff(client: &Client, id: TaskId, snapshot: Option<i64>) -> Result<Prin
 }
 
 /// Whoever accepts the whole change knows its verdict. A part of it, or a moved checkout, is checked first.
+/// A script may not have looked, so a failure takes `--anyway`.
 fn gate(task: &Task, selection: Option<&Selection>, anyway: bool) -> Gate {
-    let seen = task.verdict().filter(|_| selection.is_none_or(Selection::is_all));
+    let seen = task.verdict().filter(|verdict| *verdict != Verdict::Failed && selection.is_none_or(Selection::is_all));
     if anyway { Gate::Anyway } else { Gate::knowing(seen) }
 }
 

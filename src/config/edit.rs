@@ -91,5 +91,7 @@ fn rewrite(file: &Path, key: &str, change: impl FnOnce(&mut dyn TableLike, &str)
         })
         .context(|| format!("`{key}` was not changed, since this would be wrong"))?;
 
-    files::write(file, text)
+    let permissions = file.metadata().map(|old| old.permissions());
+    files::write(file, text)?;
+    Ok(permissions.into_iter().try_for_each(|old| std::fs::set_permissions(file, old))?)
 }

@@ -29,14 +29,13 @@ pub fn read_from(source: impl Read, mib: u64) -> Result<String> {
     text::decode_exactly(&bytes).map(Into::into)
 }
 
-/// A crash leaves the old file or the new. A new one is the owner's alone from its first byte.
+/// A crash leaves the old file or the new. It is the owner's alone from its first byte.
 pub fn write(file: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     let write = || -> Result<()> {
         let folder = file.parent().unwrap_or(file);
         Paths::create(folder)?;
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         draft.as_file_mut().write_all(bytes.as_ref())?;
-        file.metadata().ok().map(|old| draft.as_file().set_permissions(old.permissions())).transpose()?;
         draft.as_file().sync_all()?;
         Ok(draft.persist(file).map(drop)?)
     };

@@ -213,8 +213,7 @@ pub struct ProviderTable {
     pub key_file: PathBuf,
     #[serde(skip)]
     pub lent_key: Option<String>,
-    /// In seconds.
-    pub silence: Option<std::num::NonZeroU32>,
+    pub silence: Option<Silence>,
     pub quirks: Option<Quirks>,
     pub models: BTreeMap<String, ModelTable>,
 }
@@ -346,5 +345,23 @@ impl<'de> Deserialize<'de> for CheckEntry {
             return Err(D::Error::custom("a check needs a command, since an empty one always passes"));
         }
         Ok(Self(table))
+    }
+}
+
+/// In seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "u32")]
+pub struct Silence(pub u32);
+
+impl Silence {
+    pub const LONGEST: u32 = 3600;
+}
+
+impl TryFrom<u32> for Silence {
+    type Error = String;
+
+    fn try_from(seconds: u32) -> Result<Self, Self::Error> {
+        let is_allowed = (1..=Self::LONGEST).contains(&seconds);
+        is_allowed.then_some(Self(seconds)).ok_or_else(|| format!("give 1 to {} seconds", Self::LONGEST))
     }
 }

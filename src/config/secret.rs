@@ -95,8 +95,6 @@ pub async fn keep_key(name: &str, provider: &ProviderTable, store: KeyStore, key
     if store == KeyStore::Keyring {
         return in_keyring(name, move |entry| entry.set_password(&key)).await;
     }
-    // The new file would take on an old one's mode.
-    std::fs::set_permissions(&provider.key_file, std::os::unix::fs::PermissionsExt::from_mode(0o600)).ok();
     super::files::write(&provider.key_file, key)
 }
 

@@ -1,12 +1,9 @@
 //! Routes each command of a `Client`.
 
-use super::{Engine, Live, locked};
+use super::{Engine, locked};
 use crate::agent::Kind;
 use crate::memory::{knowledge::Library, persona};
-use crate::protocol::{
-    ChoreState, Command, Error, Event, Options, Overview, Reply, Result, SlashCommand, Task, TaskId, Tidings, now_ms,
-    text,
-};
+use crate::protocol::{ChoreState, Command, Event, Options, Overview, Reply, Result, SlashCommand, TaskId, Tidings};
 use crate::workspace::{LARGEST_SHOWN, Location, Objects};
 use crate::{process, provider, tools};
 use std::path::Path;
@@ -337,26 +334,6 @@ impl Engine {
         })
     }
 
-    fn start(self: &Arc<Self>, folder: &Path, prompt: String, options: Options) -> Result<Task> {
-        let live = self.create_root(folder, prompt, options)?;
-        live.begin_turn();
-        live.title_in_background();
-        Ok(live.task())
-    }
-
-    pub(super) fn create_root(self: &Arc<Self>, folder: &Path, prompt: String, options: Options) -> Result<Arc<Live>> {
-        if prompt.trim().is_empty() {
-            return Err(Error::usage("the task is empty").hint("Say what to do."));
-        }
-        tools::check_names(options.tools.as_deref().unwrap_or_default())?;
-        let Location { root, subdir } = self.locate(folder)?;
-        let branch = self.project(&root).branch();
-        let options = Options { persona: self.persona_id(options.persona.as_deref())?, ..options };
-        let notes = Vec::from_iter(options.plans.then(|| super::agents::PLANNING.into()));
-        let task = Task { root, subdir, branch, options, notes, ..new_task(prompt) };
-        self.create(Task { attached: self.images_in(&task.queued[0], &task)?, ..task }, None)
-    }
-
     pub(super) async fn close(self: &Arc<Self>, id: TaskId) -> Result<()> {
         let live = self.own(id).await?;
         live.stop().await;
@@ -405,8 +382,4 @@ impl Engine {
     ) -> Result<T> {
         self.project(&self.task(task)?.root).with_objects(read).await
     }
-}
-
-pub(super) fn new_task(prompt: String) -> Task {
-    Task { title: text::headline(&prompt, 80), created_ms: now_ms(), queued: vec![prompt], ..Task::default() }
 }

@@ -1,10 +1,10 @@
 //! Sub-agents: each starts from its parent's head, and merges into it when it has finished.
 
 use super::Live;
-use super::commands::new_task;
+use super::starting::briefed;
 use crate::agent::Kind;
 use crate::protocol::{
-    Brief, Change, Error, Options, Outcome, Permission, Result, State, Task, TaskId, Tone, final_answer, text,
+    Brief, Change, Error, Options, Outcome, Permission, Result, State, TaskId, Tone, final_answer, text,
 };
 use crate::tools;
 use crate::workspace::OnConflict;
@@ -78,17 +78,7 @@ impl Live {
         // Held until the task has its number, so that sub-agents are numbered as they were asked for.
         let moving = self.moving.lock().await;
         let head = self.refresh_while_moving().await?.head;
-        let change = Some(Change { base: head.clone(), head });
-        let task = Task {
-            parent: Some(self.id),
-            root: parent.root,
-            subdir: parent.subdir,
-            branch: parent.branch,
-            options,
-            change,
-            ..new_task(brief.prompt)
-        };
-        let child = self.engine.create(task, Some(self.clone()))?;
+        let child = self.add_child(briefed(brief.prompt, options), head)?;
         drop(moving);
         child.begin_turn();
         // The parent may have been stopped before the child was there to be stopped with it.

@@ -1,6 +1,5 @@
 //! What lies behind `use`, for the user: listing it, and accepting a self-made tool.
 
-use super::commands::new_task;
 use super::{Engine, Rules};
 use crate::protocol::{Error, Reach, Result, Task};
 use crate::tools::further::{self, Kit, made};
@@ -35,13 +34,8 @@ impl Engine {
     ) -> Result<String> {
         let kit = self.kit_in(folder)?;
         made::source(&kit, name)?;
-        let task = Task {
-            root: kit.root.clone(),
-            closed: true,
-            queued: Vec::new(),
-            ..new_task(format!("Test the tool {name}"))
-        };
-        let live = self.create(task, None)?;
+        let task = self.blank_task(self.locate(&kit.root)?, &format!("Test the tool {name}"), Default::default());
+        let live = self.create(Task { closed: true, ..task }, None)?;
         let accept = async {
             live.workspace().provide(live.provisions()?).await;
             live.first_snapshot().await?;

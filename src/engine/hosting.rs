@@ -1,6 +1,5 @@
 //! Tasks that another program converses with: an editor, or a client of `muster serve`.
 
-use super::commands::new_task;
 use super::{Engine, Live, locked};
 use crate::config::{self, McpTable};
 use crate::protocol::{
@@ -8,18 +7,16 @@ use crate::protocol::{
     Request, Result, Selection, Task, ToolSpec, text,
 };
 use crate::tools::{self, further::Kit};
-use crate::workspace::Location;
 use std::path::Path;
 use std::sync::Arc;
 
 impl Engine {
     pub(super) fn open_task(self: &Arc<Self>, folder: &Path, options: Options) -> Result<Task> {
-        let Location { root, subdir } = self.locate(folder)?;
-        let (project, kind) = (self.project(&root), self.rules(&root)?.kind(&options)?);
-        project.check_is_workable()?;
-        let (branch, options) = (project.branch(), Options { agent: Some(kind.name().into()), ..options });
-        let task = Task { root, subdir, branch, options, closed: true, queued: Vec::new(), ..new_task(String::new()) };
-        Ok(self.create(task, None)?.task())
+        let location = self.locate(folder)?;
+        let kind = self.rules(&location.root)?.kind(&options)?;
+        self.project(&location.root).check_is_workable()?;
+        let options = Options { agent: Some(kind.name().into()), ..options };
+        Ok(self.create(Task { closed: true, ..self.blank_task(location, "", options) }, None)?.task())
     }
 
     pub(super) fn lend_key(&self, folder: &Path, provider: &str, key: Option<String>) -> Result<()> {

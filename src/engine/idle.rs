@@ -1,6 +1,5 @@
 //! Idle work: failing checks, the backlog, and tools that were lacking. It asks nobody, and lands nothing.
 
-use super::commands::new_task;
 use super::{Engine, Live, locked};
 use crate::protocol::{
     Chore, ChoreId, ChoreKind, ChoreState, Error, ErrorKind, Options, Result, State, Task, Tidings, Tone, Unasked,
@@ -120,26 +119,13 @@ impl Engine {
         if waking.is_cancelled() || !self.store.move_chore(chore.id, ChoreState::Waiting, ChoreState::Taken)? {
             return Ok(false);
         }
-        let (Location { root, subdir }, options) = place;
+        let (location, options) = place;
         let is_new = chore.task.is_none();
         let live = match chore.task {
             Some(task) => self.own(task).await,
             // Closed, it stays off the screen unless there is work in it.
-            None => {
-                let (root, subdir, branch) = (root.clone(), subdir.clone(), self.project(root).branch());
-                self.create(
-                    Task {
-                        root,
-                        subdir,
-                        branch,
-                        options: options.clone(),
-                        closed: true,
-                        queued: Vec::new(),
-                        ..new_task(chore.text.clone())
-                    },
-                    None,
-                )
-            }
+            None => self
+                .create(Task { closed: true, ..self.blank_task(location.clone(), &chore.text, options.clone()) }, None),
         };
         let Ok(live) = live else { return self.store.save_chore(&chore).map(|()| false) };
         (chore.task, chore.state) = (Some(live.id), ChoreState::Taken);

@@ -54,6 +54,7 @@ impl Live {
     pub(super) async fn step(&self, selection: &Selection, gate: &Gate) -> Result<Change> {
         let (base, chosen) = (self.change()?.base, selection.clone());
         self.check_was_seen(&selection.seen)?;
+        self.engine.store.review(self.id)?.refuse_marked(self.id, selection)?;
         let from = base.clone();
         let merge = move |objects: &crate::workspace::Objects| {
             objects.merge(&chosen.seen.base, &from, &objects.take(&chosen)?, OnConflict::Refuse)
@@ -261,6 +262,7 @@ impl Live {
         if task.is_merged() || !selection.is_all() || task.options.reviews {
             return Err(self.lands_with_parent());
         }
+        self.engine.store.review(self.id)?.refuse_marked(self.id, &selection)?;
         if task.change != Some(selection.seen) {
             return Err(changed_since());
         }

@@ -1,12 +1,12 @@
 //! Models apart from any turn: getting and testing them, and the images that a message names.
 
-use super::commands::new_task;
 use super::{Engine, locked};
 use crate::config::{Roles, Tier};
 use crate::protocol::{
     Context, Error, Event, Image, ModelChoice, Options, Probe, Pull, PullStage, Result, Task, is_image_name, text,
 };
 use crate::provider::{self, Account, Door, Model};
+use crate::workspace::Location;
 use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -43,7 +43,10 @@ impl Engine {
         let model = self.rules(root)?.model(model)?;
         let (options, title) =
             (Options { model: Some(model.name.clone()), ..Options::default() }, format!("{purpose} on {}", model.name));
-        let task = Task { root: root.into(), options, closed: true, queued: Vec::new(), ..new_task(title) };
+        let task = Task {
+            closed: true,
+            ..self.blank_task(Location { root: root.into(), subdir: Default::default() }, &title, options)
+        };
         self.door(&Task { id: self.store.create_task(&task)?, ..task }, model).await
     }
 

@@ -161,6 +161,17 @@ impl Live {
             task.verification.iter_mut().for_each(Verification::abandon);
             (task.landing_checks, task.servers, task.unasked, task.looped) = Default::default();
         })?;
+        if let Some(parent) = self.parent.as_ref().filter(|parent| parent.task().state == State::Interrupted)
+            && task.state == State::Idle
+            && task.has_pending_change()
+            && !task.is_merged()
+            && !task.options.reviews
+        {
+            parent.tell_agent(format!(
+                "Task {0} has finished, and is not merged. Collect job {0} for its work.",
+                self.id
+            ))?;
+        }
         match task.change {
             // Nobody can tell the agent's last edits from what the user has done since. A reject must spare the latter.
             Some(Change { base, head }) if task.options.in_place && task.state.is_live() => {

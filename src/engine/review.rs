@@ -1,11 +1,11 @@
 //! What comes of reviewing: marks that outlive a decision, comments for the agent, a second agent's findings, and visits.
 
 use super::Live;
-use super::commands::new_task;
+use super::starting::briefed;
 use crate::agent::Kind;
 use crate::protocol::{
     Change, Comment, Detail, Error, Event, FileDiff, LineKind, Marks, Options, Result, Selection, State, Task, TaskId,
-    Tone, TreeId, final_answer, now_ms, text,
+    Tone, TreeId, final_answer, text,
 };
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -103,7 +103,7 @@ impl Live {
         let asked = Vec::from_iter(self.engine.store.turns(self.id)?.into_iter().map(|turn| turn.message)).join("\n\n");
         let (asked, patch) = (text::abridge(&asked, 6000), self.patch_for_review().await?);
         let prompt = format!("{BRIEF}\n<request>\n{asked}\n</request>\n\n<change>\n{patch}</change>");
-        let child = self.add_onlooker(Task { options, ..new_task(prompt) }, change.head)?;
+        let child = self.add_onlooker(briefed(prompt, options), change.head)?;
         child.begin_turn();
         Ok(child.id)
     }
@@ -118,13 +118,7 @@ impl Live {
 
     /// A sub-agent on `tree`, of whose work nothing is merged.
     pub(super) fn add_onlooker(self: &Arc<Self>, child: Task, tree: TreeId) -> Result<Arc<Live>> {
-        let (Task { root, subdir, branch, .. }, change) =
-            (self.task(), Some(Change { base: tree.clone(), head: tree }));
-        let (options, created_ms) = (Options { reviews: true, in_place: false, ..child.options }, now_ms());
-        self.engine.create(
-            Task { parent: Some(self.id), root, subdir, branch, options, change, created_ms, ..child },
-            Some(self.clone()),
-        )
+        self.add_child(Task { options: Options { reviews: true, ..child.options }, ..child }, tree)
     }
 
     /// For a reviewer whose turn has ended: its answer's findings become comments on its parent's diff.

@@ -36,7 +36,11 @@ impl Live {
         let (engine, task) = (&self.engine, self.task());
         let Some(race) = task.race else { return Ok(0) };
         let mut rivals = engine.store.race(race)?;
-        rivals.retain(|rival| rival.id != self.id && !rival.closed);
+        // Two that have landed at the same moment would each wait for the other.
+        let has_won = |rival: &Task| {
+            rival.landings > 0 && engine.owned(rival.id).is_some_and(|it| it.landing.try_lock().is_err())
+        };
+        rivals.retain(|rival| rival.id != self.id && !rival.closed && !has_won(rival));
         for rival in &rivals {
             // One that another Muster has open is left to it.
             Box::pin(engine.close(rival.id)).await.ok();

@@ -1,10 +1,9 @@
 //! Schedules: keeping them, and starting their runs.
 
-use super::commands::new_task;
 use super::{Engine, Live, timing};
 use crate::protocol::{
     Assignment, Briefing, Chore, ChoreKind, ChoreState, Entry, Error, ErrorKind, Event, Options, Outcome, Outside,
-    Recalled, Result, Schedule, ScheduleId, Task, Timing, Tone, Unasked, Viewpoint, now_ms, text,
+    Recalled, Result, Schedule, ScheduleId, Timing, Tone, Unasked, Viewpoint, now_ms, text,
 };
 use crate::tools::Rule;
 use crate::workspace::Location;
@@ -147,12 +146,8 @@ impl Engine {
         let live = match conversation {
             Some(live) => live,
             None => {
-                let Location { root, subdir } = self.locate(&schedule.root.join(&schedule.subdir))?;
-                let branch = self.project(&root).branch();
-                self.create(
-                    Task { root, subdir, branch, options, queued: Vec::new(), ..new_task(prompt.clone()) },
-                    None,
-                )?
+                let location = self.locate(&schedule.root.join(&schedule.subdir))?;
+                self.create(self.blank_task(location, &prompt, options), None)?
             }
         };
         chore.task = Some(live.id);

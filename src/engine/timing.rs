@@ -121,6 +121,14 @@ mod properties {
 
     proptest::proptest! {
         #[test]
+        fn a_time_of_day_is_within_the_next_day(hour in 0..24i8, minute in 0..60i8) {
+            let now: ZonedDateTime = "2030-01-01T12:00Z[UTC]".parse().unwrap();
+            let then = moment(&format!("{hour}:{minute:02}"), &now, None).unwrap();
+            assert_eq!((then.hour(), then.minute()), (hour, minute));
+            assert!((1..=86_400).contains(&(then.timestamp().as_second() - now.timestamp().as_second())));
+        }
+
+        #[test]
         fn a_moment_has_a_digit(text in soup("in 2h 30m 9 :00 - 2030-01-01 T Z + pm 31 d . 1e9")) {
             let now = "2030-01-01T00:00Z[UTC]".parse().unwrap();
             assert!(moment(&text, &now, None).is_err() || text.contains(|c: char| c.is_ascii_digit()));

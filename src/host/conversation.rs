@@ -136,11 +136,7 @@ async fn offer(client: &Client, task: &Task, partner: &impl Partner, cancel: &Ca
     };
     let decided = match decision {
         Decision::Accept => {
-            let accept = async {
-                client.review(id).await?.refuse_marked(id)?;
-                client.accept(id, Selection::all(seen), Gate::knowing(task.verdict())).await?.or_error(id)
-            };
-            accept.await
+            client.accept(id, Selection::all(seen), Gate::knowing(task.verdict())).await.and_then(|it| it.or_error(id))
         }
         Decision::Reject => client.reject(id, Selection::all(seen)).await,
         Decision::Later => Err(Error::new("Nothing was accepted")),

@@ -207,8 +207,9 @@ mod properties {
 
     proptest::proptest! {
         #[test]
-        fn only_an_object_is_found_in_a_reply(text in soup("{ } ``` json \"a\" : 1 , [ ]")) {
-            assert!(json::<Value>(&text).is_err() || serde_json::from_str::<Value>(text.trim()).is_ok() || text.contains(['{', '[']));
+        fn an_object_is_found_among_any_words(around in soup("``` json Here: [ ]"), text in soup("{ } ``` a")) {
+            let object = serde_json::json!({"a": text});
+            assert_eq!(json::<Value>(&format!("{around}{object}{around}")).unwrap(), object);
         }
     }
 }

@@ -79,3 +79,20 @@ fn withheld(plan: &Plan, line: &str, path: &Path) -> Option<Blocked> {
 fn mentions(text: &str, phrases: &[&str]) -> bool {
     phrases.iter().any(|phrase| text.contains(phrase))
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn no_path_of_the_project_is_blamed_on_the_sandbox(output in soup("/p/a /p '/p/b' /usr :")) {
+            let plan = Plan { level: Level::Full, ..Plan::unconfined("/p".as_ref(), Vec::new()) };
+            let output = format!("{output}: Read-only file system");
+            if let Some(Blocked::Read(path) | Blocked::Write(path)) = diagnose(&plan, "", &output) {
+                assert!(!path.starts_with("/p") && output.contains(path.to_str().unwrap()));
+            }
+        }
+    }
+}

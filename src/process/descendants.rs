@@ -37,21 +37,36 @@ pub fn below(root: Pid) -> Vec<Pid> {
 
 /// Every process that is no zombie, with its parent.
 fn living() -> Vec<(i32, i32)> {
-    let entry = |pid: &str, state_and_parent: &str| {
-        let mut fields = state_and_parent.split_whitespace();
-        fields.next().filter(|state| !state.starts_with('Z'))?;
-        Some((pid.parse().ok()?, fields.next()?.parse().ok()?))
-    };
     if cfg!(target_os = "linux") {
         let folders = std::fs::read_dir("/proc").into_iter().flatten().flatten();
         let stats = folders.filter_map(|folder| std::fs::read(folder.path().join("stat")).ok());
-        let parse = |stat: Vec<u8>| {
-            let stat = String::from_utf8_lossy(&stat);
-            entry(stat.split_once(' ')?.0, stat.rsplit_once(')')?.1)
-        };
-        return stats.filter_map(parse).collect();
+        return stats.filter_map(|stat| of_stat(&String::from_utf8_lossy(&stat))).collect();
     }
     let listing = std::process::Command::new("/bin/ps").args(["-axo", "pid=,state=,ppid="]).output();
     let listing = String::from_utf8_lossy(&listing.map(|output| output.stdout).unwrap_or_default()).into_owned();
     listing.lines().filter_map(|line| line.trim().split_once(' ')).filter_map(|(pid, rest)| entry(pid, rest)).collect()
+}
+
+/// A process chooses its own name, which stands in brackets.
+fn of_stat(stat: &str) -> Option<(i32, i32)> {
+    entry(stat.split_once(' ')?.0, stat.rsplit_once(')')?.1)
+}
+
+fn entry(pid: &str, state_and_parent: &str) -> Option<(i32, i32)> {
+    let mut fields = state_and_parent.split_whitespace();
+    fields.next().filter(|state| !state.starts_with('Z'))?;
+    Some((pid.parse().ok()?, fields.next()?.parse().ok()?))
+}
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn no_name_hides_a_process(name in soup(") ( Z S 1")) {
+            assert_eq!(of_stat(&format!("70 ({name}) S 7 70 70 0\n")), Some((70, 7)));
+        }
+    }
 }

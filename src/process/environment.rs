@@ -89,12 +89,13 @@ pub fn of(plan: &Plan, passed: &[String]) -> Vec<(String, OsString)> {
     let into_workspace =
         |path: PathBuf| path.strip_prefix(&layout.checkout).map_or(path.clone(), |rest| plan.root().join(rest));
 
+    let has_no_login = |url: &OsString| !url.as_encoded_bytes().contains(&b'@');
+
     let mut variables: BTreeMap<_, _> = PLAIN.iter().copied().filter_map(inherited).collect();
     variables.extend(FIXED.iter().map(constant));
     if plan.has_network {
         variables.extend(PROXIES.iter().copied().filter_map(inherited));
-        let has_no_login = |(_, url): &(String, OsString)| !url.as_encoded_bytes().contains(&b'@');
-        variables.extend(MIRRORS.iter().copied().filter_map(inherited).filter(has_no_login));
+        variables.extend(MIRRORS.iter().copied().filter_map(inherited).filter(|(_, url)| has_no_login(url)));
     } else {
         variables.extend(OFFLINE.iter().map(constant));
     }
@@ -129,9 +130,7 @@ pub fn of(plan: &Plan, passed: &[String]) -> Vec<(String, OsString)> {
     set("GIT_CEILING_DIRECTORIES", plan.root().parent().unwrap_or(plan.root()).into());
     // Go reads the user's module downloads as a proxy, and unpacks them into a cache of the sandbox's own.
     let upstream = if plan.has_network {
-        var_os("GOPROXY")
-            .filter(|url| !url.as_encoded_bytes().contains(&b'@'))
-            .unwrap_or("https://proxy.golang.org,direct".into())
+        var_os("GOPROXY").filter(has_no_login).unwrap_or("https://proxy.golang.org,direct".into())
     } else {
         "off".into()
     };

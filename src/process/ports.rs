@@ -70,13 +70,27 @@ pub async fn connect(port: u16) -> std::io::Result<TcpStream> {
 
 /// Each listening port with its socket's inode. From the kernel's tables, so that no service gets a stray connection.
 pub fn listeners() -> Vec<(u16, String)> {
-    const LISTEN: &str = "0A";
     let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(|table| std::fs::read_to_string(table).unwrap_or_default());
-    let listener = |row: &str| match row.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, local, _, LISTEN, _, _, _, _, _, inode, ..] => {
-            Some((u16::from_str_radix(local.rsplit_once(':')?.1, 16).ok()?, inode.into()))
-        }
-        _ => None,
-    };
     tables.iter().flat_map(|table| table.lines()).filter_map(listener).collect()
+}
+
+fn listener(row: &str) -> Option<(u16, String)> {
+    const LISTEN: &str = "0A";
+    let [_, local, _, LISTEN, _, _, _, _, _, inode, ..] = row.split_whitespace().collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    Some((u16::from_str_radix(local.rsplit_once(':')?.1, 16).ok()?, inode.into()))
+}
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn only_a_listening_socket_counts(address in "[0-9A-F]{8}|[0-9A-F]{32}", port: u16, state in 1..12, inode: u32) {
+            let row = format!("   0: {address}:{port:04X} {address}:0000 {state:02X} 0:0 00:0 0  1000  0 {inode} 1 0 100");
+            assert_eq!(listener(&row), (state == 10).then(|| (port, inode.to_string())));
+        }
+    }
 }

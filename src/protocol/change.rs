@@ -31,11 +31,13 @@ pub struct Selection {
     /// Whole files. With neither these nor lines, it is all of the change.
     pub paths: Vec<String>,
     pub lines: Vec<Lines>,
+    /// Files whose ✗ marks the user has in view, or has overruled by naming the file.
+    pub heeded: Vec<String>,
 }
 
 impl Selection {
     pub fn all(seen: Change) -> Self {
-        Self { seen, paths: Vec::new(), lines: Vec::new() }
+        Self { seen, paths: Vec::new(), lines: Vec::new(), heeded: Vec::new() }
     }
 
     pub fn is_all(&self) -> bool {

@@ -17,10 +17,11 @@ pub struct Review {
 }
 
 impl Review {
-    /// A whole change must not land over the ✗ marks that the user has made on it.
-    pub fn refuse_marked(&self, task: super::TaskId) -> super::Result<()> {
-        let rejected =
-            self.marks.iter().filter(|(_, runs)| runs.values().flatten().any(|mark| *mark == Some(Mark::Reject)));
+    /// A whole file must not land over the ✗ marks that the user has made on it.
+    pub fn refuse_marked(&self, task: TaskId, selection: &Selection) -> super::Result<()> {
+        let is_due = |path| (selection.is_all() || selection.paths.contains(path)) && !selection.heeded.contains(path);
+        let has_cross = |runs: &Marks| runs.values().flatten().any(|mark| *mark == Some(Mark::Reject));
+        let rejected = self.marks.iter().filter(|(path, runs)| is_due(path) && has_cross(runs));
         match &Vec::from_iter(rejected.map(|(path, _)| path))[..] {
             [] => Ok(()),
             files => {

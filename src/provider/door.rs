@@ -1,5 +1,6 @@
 //! The one way to a model: reserve, send, retry, settle.
 
+use super::fault::Patience;
 use super::window::Size;
 use super::{
     Account, Adapter, Draft, Fault, Model, Request, Stop, Update, anthropic, gemini, http, local, messages, ollama,
@@ -140,9 +141,8 @@ impl Door {
             }
             attempts += 1;
             let can_rebind = fault.is_unbound_thinking() && !self.drops_unbound_thinking.swap(true, Ordering::Relaxed);
-            let outlast = || fault.outlast(attempts).filter(|_| self.has_answered.load(Ordering::Relaxed));
-            let Some(wait) = can_rebind.then_some(Duration::ZERO).or_else(|| fault.retry_in(attempts)).or_else(outlast)
-            else {
+            let patience = if self.has_answered.load(Ordering::Relaxed) { Patience::Long } else { Patience::Short };
+            let Some(wait) = can_rebind.then_some(Duration::ZERO).or_else(|| fault.retry_in(attempts, patience)) else {
                 let error = fault.into_error(&self.model);
                 return Err(Error { message: self.without_key(&error.message), ..error });
             };
@@ -210,7 +210,7 @@ impl Attempt<'_> {
         let post =
             model.authorise(self.door.http.post(model.url(&path)), self.door.key.as_deref()).body(body.to_string());
         let post = adapter.extra_header(request).into_iter().fold(post, |post, (name, value)| post.header(name, value));
-        let silence = model.access.silence.map_or(http::SILENCE, |seconds| Duration::from_secs(seconds.get().into()));
+        let silence = model.access.silence.map_or(http::SILENCE, |seconds| Duration::from_secs(seconds.0.into()));
         let stalled = |_| Fault::Broken(format!("nothing came for {} s", silence.as_secs()));
         let sent = timeout(silence, post.header("content-type", "application/json").send()).await.map_err(stalled)?;
         let response = sent.map_err(|error| {

@@ -33,6 +33,13 @@ pub enum Fault {
     Reported(Report),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Patience {
+    Short,
+    /// Work is under way, and should survive a few minutes without the server. No such attempt is billed.
+    Long,
+}
+
 #[derive(Debug, Default)]
 pub struct Report {
     /// The HTTP status, or what an error inside a stream amounts to.
@@ -115,30 +122,21 @@ impl Fault {
     }
 
     /// How long to wait before the next attempt, after `attempts` have failed.
-    pub fn retry_in(&self, attempts: u32) -> Option<Duration> {
-        let backoff = Duration::from_millis(250 << attempts).mul_f64(1.0 - fastrand::f64() / 4.0);
-        match self {
-            Self::Unreachable(_) | Self::Broken(_) => (attempts < 3).then_some(backoff),
+    pub fn retry_in(&self, attempts: u32, patience: Patience) -> Option<Duration> {
+        let (is_outage, most, asked) = match self {
+            Self::Unreachable(_) => (true, 3, None),
+            Self::Broken(_) => (false, 3, None),
             Self::Reported(report) => {
                 let passes = matches!(report.status, 408 | 409 | 429 | 500..)
                     && !report.is_overflow()
                     && !report.is_out_of_credit();
-                let wait = report.retry_after.unwrap_or(backoff);
-                (report.should_retry.unwrap_or(passes) && attempts < 5 && wait <= LONGEST_WAIT).then_some(wait)
-            }
-        }
-    }
-
-    /// The same, for work that is under way and should survive a few minutes without the server. No such attempt is billed.
-    pub fn outlast(&self, attempts: u32) -> Option<Duration> {
-        let is_outage = match self {
-            Self::Unreachable(_) => true,
-            Self::Broken(_) => false,
-            Self::Reported(report) => {
-                matches!(report.status, 502 | 503 | 529) && !report.is_in_stream && self.retry_in(1).is_some()
+                report.should_retry.unwrap_or(passes).then_some(())?;
+                (matches!(report.status, 502 | 503 | 529) && !report.is_in_stream, 5, report.retry_after)
             }
         };
-        (is_outage && attempts < 11).then(|| Duration::from_millis(250 << attempts).min(LONGEST_WAIT))
+        let most = if is_outage && patience == Patience::Long { 11 } else { most };
+        let backoff = Duration::from_millis(250 << attempts).min(LONGEST_WAIT).mul_f64(1.0 - fastrand::f64() / 4.0);
+        Some(asked.unwrap_or(backoff)).filter(|wait| attempts < most && *wait <= LONGEST_WAIT)
     }
 
     pub fn describe(&self, model: &Model) -> String {

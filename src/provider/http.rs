@@ -1,8 +1,8 @@
 //! The connections to model servers, and the framing of their streams.
 
 use super::Fault;
-use crate::config::Api;
-use crate::protocol::{Context, Result};
+use crate::config::{Api, Silence};
+use crate::protocol::{Context, Error, Result};
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use std::sync::OnceLock;
@@ -11,7 +11,6 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 
 /// A model may think this long without a sign of progress, unless its provider's table says otherwise.
 pub const SILENCE: Duration = Duration::from_secs(600);
-const LONGEST_SILENCE: Duration = Duration::from_secs(3600);
 const LARGEST_REPLY: usize = 64 << 20;
 
 /// The data of each event.
@@ -37,25 +36,33 @@ pub fn events(response: reqwest::Response, api: Api) -> BoxStream<'static, Resul
     }
 }
 
-pub async fn body(mut response: reqwest::Response) -> Result<Vec<u8>> {
+pub async fn body(response: reqwest::Response) -> Result<Vec<u8>> {
+    body_within(response, LARGEST_REPLY >> 20).await
+}
+
+pub async fn body_within(mut response: reqwest::Response, mib: usize) -> Result<Vec<u8>> {
     let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
+    while let Some(chunk) = response.chunk().await.map_err(broken)? {
         body.extend(chunk);
-        if body.len() > LARGEST_REPLY {
-            return Err(crate::protocol::Error::new("the answer is over 64 MiB"));
+        if body.len() > mib << 20 {
+            return Err(Error::new(format!("the answer is over {mib} MiB")));
         }
     }
     Ok(body)
 }
 
-pub async fn refusal(mut response: reqwest::Response) -> Fault {
-    let mut body = Vec::new();
-    while body.len() < 1 << 16
-        && let Ok(Some(chunk)) = response.chunk().await
-    {
-        body.extend(chunk);
-    }
-    Fault::from_response(response.status().as_u16(), response.headers(), &String::from_utf8_lossy(&body))
+/// Without the address, which may be a secret.
+pub fn broken(error: reqwest::Error) -> Error {
+    Error::new(Fault::from_transport(&error.without_url()))
+}
+
+pub async fn refusal(response: reqwest::Response) -> Fault {
+    let (status, headers) = (response.status().as_u16(), response.headers().clone());
+    Fault::from_response(
+        status,
+        &headers,
+        &String::from_utf8_lossy(&body_within(response, 1).await.unwrap_or_default()),
+    )
 }
 
 /// All tasks share their connections.
@@ -70,7 +77,7 @@ pub fn builder(url: &reqwest::Url) -> reqwest::ClientBuilder {
     let mut builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
     builder = builder
         .connect_timeout(Duration::from_secs(15))
-        .read_timeout(LONGEST_SILENCE)
+        .read_timeout(Duration::from_secs(Silence::LONGEST.into()))
         .user_agent(concat!("muster/", env!("CARGO_PKG_VERSION")));
     if url.scheme() != "https" {
         // Loading the system's certificates takes longer than a local reply.

@@ -110,6 +110,18 @@ fn command(node: Node, line: &str, depth: usize, parts: &mut Parts) -> Option<()
 }
 
 #[cfg(test)]
+mod tests {
+    #[test]
+    fn an_option_that_runs_or_writes_something_does_more_than_look() {
+        for (line, looks) in
+            [("rg -n a", true), ("rg --pre ./x a", false), ("git diff", true), ("git diff --output=a", false)]
+        {
+            assert_eq!(super::only_looks(line), looks, "{line}");
+        }
+    }
+}
+
+#[cfg(test)]
 mod properties {
     use super::*;
     use crate::protocol::fuzz::soup;

@@ -80,7 +80,7 @@ pub struct App {
     pub last_stray_key: Option<std::time::Instant>,
     pub diff: DiffView,
     pub verify: VerifyView,
-    pub memory: Option<super::panes::MemoryView>,
+    pub memory: Option<super::remembering::MemoryView>,
     pub sleep: super::sleep::Sleep,
     pub away: super::away::Away,
     pub card: Option<CardView>,
@@ -201,9 +201,19 @@ impl App {
         reply: impl Future<Output = Result<T>> + 'static,
         then: impl FnOnce(&mut Self, T) + 'static,
     ) {
+        self.request_with(String::new(), reply, then)
+    }
+
+    /// The same, for something that the user has written. On an error, `draft` returns to the composer.
+    pub fn request_with<T: 'static>(
+        &mut self,
+        draft: String,
+        reply: impl Future<Output = Result<T>> + 'static,
+        then: impl FnOnce(&mut Self, T) + 'static,
+    ) {
         self.attempt(reply, |app, result| match result {
             Ok(value) => then(app, value),
-            Err(error) => app.toast = Some((Tone::Error, error.to_string())),
+            Err(error) => app.give_back(draft, error),
         });
     }
 
@@ -351,8 +361,9 @@ impl App {
     pub fn fetch_missing(&mut self) {
         let wanted = self.transcripts.iter_mut().filter_map(|(id, transcript)| Some((*id, transcript.wants_older()?)));
         for (id, (before, count)) in Vec::from_iter(wanted) {
-            self.request(self.client.items(id, before, count), move |app, page| {
-                app.transcripts.entry(id).or_default().take_page(page);
+            self.attempt(self.client.items(id, before, count), move |app, page| {
+                app.toast = page.as_ref().err().map(|error| (Tone::Error, error.to_string())).or(app.toast.take());
+                app.transcripts.entry(id).or_default().take_page(page.ok());
             });
         }
         if self.selected.is_some() {

@@ -209,10 +209,11 @@ impl App {
                 if detail.len() > 6 { [options, subject, detail] } else { [subject, detail, options] }.concat()
             }
             Some(Request::Permission { permission, always }) => {
+                let (subject, rules) = (permission.subject(), always.join(", "));
+                let rules = if subject.len() > width { rules.replace(&*subject, "all of the above") } else { rules };
                 let saved = match permission {
                     _ if permission.is_asked_once() => Some("A yes holds for this project.".into()),
-                    _ => (!always.is_empty())
-                        .then(|| format!("\"Always\" saves {} for this project.", always.join(", "))),
+                    _ => (!always.is_empty()).then(|| format!("\"Always\" saves {rules} for this project.")),
                 };
                 let saved = saved.into_iter().flat_map(|saved: String| wrap(&[span(&saved, theme.muted)], width));
                 let detail = if let Permission::Outside { detail, .. } = permission {
@@ -220,7 +221,7 @@ impl App {
                 } else {
                     Vec::new()
                 };
-                wrap(&[span(&permission.subject(), theme.code)], width).into_iter().chain(detail).chain(saved).collect()
+                wrap(&[span(&subject, theme.code)], width).into_iter().chain(detail).chain(saved).collect()
             }
         }
     }
@@ -288,12 +289,13 @@ impl App {
             }
             Request::Permission { always, permission } => {
                 let standing = if let Permission::Agent(petition) = permission { petition.always.len() } else { 0 };
-                let offers_always = standing > 0 || (!always.is_empty() && !permission.is_asked_once());
+                let offers_always =
+                    self.approvals.is_read && (standing > 0 || (!always.is_empty() && !permission.is_asked_once()));
                 let label = |action| {
                     if action == Action::Always && standing > 1 { format!("1-{standing}") } else { label(action) }
                 };
                 let all = [
-                    (Action::Allow, "allow"),
+                    (Action::Allow, if self.approvals.is_read { "allow" } else { "read on" }),
                     (Action::Always, "always"),
                     (Action::Deny, "deny"),
                     (Action::Explain, "deny and say why"),

@@ -116,9 +116,11 @@ impl App {
         if !text.is_empty() {
             let is_off = self.overview.as_ref().is_none_or(|overview| overview.idle_after == 0);
             let advice = if is_off { " Idle mode is off: set idle.after and idle.usd_per_day." } else { "" };
-            return self.request(client.add_to_backlog(folder, text.into()), move |app, _| {
-                app.inform(format!("Added to the backlog.{advice}"))
-            });
+            return self.request_with(
+                format!("/backlog {text}"),
+                client.add_to_backlog(folder, text.into()),
+                move |app, _| app.inform(format!("Added to the backlog.{advice}")),
+            );
         }
         self.request(client.backlog(folder), |app, all| {
             let row = |Chore { id, text, .. }| {

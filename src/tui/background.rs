@@ -51,6 +51,13 @@ mod properties {
 
     proptest::proptest! {
         #[test]
+        fn a_grey_reads_the_same_at_either_depth(grey: u8) {
+            for part in [format!("{grey:02x}"), format!("{grey:02x}{grey:02x}")] {
+                assert_eq!(is_light(&format!("11;rgb:{part}/{part}/{part}")), Some(grey > 127));
+            }
+        }
+
+        #[test]
         fn only_a_colour_tells_light_from_dark(text in soup("rgb: / ffff 00 f 11; g")) {
             assert!(is_light(&text).is_none() || text.contains("rgb:"));
         }

@@ -36,3 +36,21 @@ pub fn spans(text: &str, coloured: Option<&Coloured>, rest: Style, theme: &Theme
     spans.push(span(&text[done..], rest));
     spans
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn colour_changes_no_word(output in soup("\x1b[31m \x1b[1;44m \x1b[8m \x1b[0m \x1b[38;5; m word"), note in soup("word a")) {
+            let theme = super::super::look::built_in("dark").0.unwrap();
+            let text = format!("{note}{}{note}", anstream::adapter::strip_str(&output));
+            let shown = spans(&text, Some(&Coloured(output)), Style::new(), &theme);
+            let letters = |text: &str| text.replace(char::is_whitespace, "");
+            let whole = String::from_iter(shown.iter().map(|span| &*span.content));
+            assert_eq!(letters(&whole), letters(&span(&text, Style::new()).content));
+        }
+    }
+}

@@ -61,7 +61,9 @@ impl Composer {
         match text.lines().count() {
             ..=LONGEST_PASTE if text.len() <= LARGEST_PASTE => self.insert(&text),
             lines => {
-                let label = format!("[paste {}: {}]", self.pastes.len() + 1, text::count(lines, "line"));
+                let (count, unit) =
+                    if lines > LONGEST_PASTE { (lines, "line") } else { (text.chars().count(), "character") };
+                let label = format!("[paste {}: {}]", self.pastes.len() + 1, text::count(count, unit));
                 self.insert(&label);
                 self.pastes.push((label, text));
             }

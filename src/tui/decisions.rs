@@ -92,7 +92,8 @@ impl App {
         let mut choices =
             vec![landing(if gate == Gate::SkipChecks { "accept anyway" } else { "accept" }, gate.clone(), selection)];
         if let Some(trial) = task.trial.clone().filter(|trial| *trial != selection.seen && extent == Extent::Marked) {
-            choices.push(landing("keep what is on trial", Gate::knowing(None), &Selection::all(trial)));
+            let trial = Selection { heeded: selection.heeded.clone(), ..Selection::all(trial) };
+            choices.push(landing("keep what is on trial", Gate::knowing(None), &trial));
         }
         if task.parent.is_none() {
             let [commit, push, branch] = [(); 3].map(|()| Some(matter.clone()));
@@ -114,19 +115,21 @@ impl App {
         self.follow_landing(
             id,
             self.client.accept(id, selection, gate),
+            String::new(),
             Some(choice("accept anyway", move |app| app.accept(id, anyway, Gate::SkipChecks))),
         );
     }
 
-    /// Offers the next step where it could not land. `anyway` is for checks that did not pass.
+    /// Offers the next step where it could not land. `anyway` is for checks that did not pass, and `draft` returns on an error.
     fn follow_landing(
         &mut self,
         id: TaskId,
         reply: impl Future<Output = Result<Landing>> + 'static,
+        draft: String,
         anyway: Option<Choice>,
     ) {
         self.has_been_still = true;
-        self.request(reply, move |app, landing| {
+        self.request_with(draft, reply, move |app, landing| {
             let (question, facts, choices) = match landing {
                 Landing::Done(decided) => {
                     app.load_overview();
@@ -196,17 +199,20 @@ impl App {
     fn deliver(&mut self, id: TaskId, matter: Option<Matter>, delivery: Delivery) {
         let (gate, selection) = (Gate::Checked(Verdict::ALL.into()), matter.map(|matter| matter.selection));
         let (same, chosen) = (delivery.clone(), selection.clone());
+        let command = if delivery.push { "/push" } else { "/commit" };
+        let draft = delivery.message.as_ref().map(|message| format!("{command} {message}")).unwrap_or_default();
+        let again = draft.clone();
         let anyway = choice("commit anyway", move |app| {
-            app.follow_landing(id, app.client.deliver(id, chosen, same, Gate::SkipChecks), None)
+            app.follow_landing(id, app.client.deliver(id, chosen, same, Gate::SkipChecks), again, None)
         });
-        self.follow_landing(id, self.client.deliver(id, selection, delivery, gate), Some(anyway));
+        self.follow_landing(id, self.client.deliver(id, selection, delivery, gate), draft, Some(anyway));
         self.awaits_proposal = Some(id);
     }
 
     pub fn confirm_try(&mut self) {
         let Some(Matter { task, selection, what, .. }) = self.matter(Extent::Marked, Mark::Accept) else { return };
         let id = task.id;
-        let act = move |app: &mut Self| app.follow_landing(id, app.client.try_out(id, selection), None);
+        let act = move |app: &mut Self| app.follow_landing(id, app.client.try_out(id, selection), String::new(), None);
         if task.trial.is_some() {
             return act(self);
         }
@@ -315,7 +321,12 @@ impl App {
         let lapsed = Some(view.lapsed())
             .filter(|files| !files.is_empty() && !has_mark && extent == Extent::Marked)
             .map(|files| text::some_of(&files));
-        let matter = task.zip(chosen).map(|(task, (selection, what))| Matter { task, selection, what, lapsed });
+        let matter = task.zip(chosen).map(|(task, (selection, what))| Matter {
+            task,
+            selection: Selection { heeded: view.marked_files(), ..selection },
+            what,
+            lapsed,
+        });
         if matter.is_none() {
             self.inform(if has_other {
                 "Every line is marked the other way."

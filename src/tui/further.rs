@@ -65,8 +65,7 @@ impl App {
         let (issue, more) = argument.split_once(char::is_whitespace).unwrap_or((argument, ""));
         let (prompt, options) =
             (format!("{} {more}", issue_prompt(issue)), Options { issue: Some(issue.into()), ..self.options.clone() });
-        self.request(self.client.start(self.folder.clone(), prompt.trim().into(), options), |app, task| {
-            app.bring_up(task.id)
-        });
+        let started = self.client.start(self.folder.clone(), prompt.trim().into(), options);
+        self.request_with(format!("/issue {argument}"), started, |app, task| app.bring_up(task.id));
     }
 }

@@ -16,17 +16,10 @@ impl App {
         if command.is_none() {
             let request =
                 IssueRequest { text: text.into(), workspace_path: self.folder.clone(), ..IssueRequest::default() };
-            let draft = format!("/loop {text}");
-            return self.attempt(
-                self.client.add_issue(LoopId::OWN, request, self.options.ceilings.clone()),
-                move |app, added| match added {
-                    Ok(issue) => app.inform(format!("Queued as issue {}. /loop lists them.", issue.id)),
-                    Err(error) => {
-                        app.composer.restore(&draft);
-                        app.toast = Some((Tone::Error, error.to_string()));
-                    }
-                },
-            );
+            let added = self.client.add_issue(LoopId::OWN, request, self.options.ceilings.clone());
+            return self.request_with(format!("/loop {text}"), added, |app, issue| {
+                app.inform(format!("Queued as issue {}. /loop lists them.", issue.id))
+            });
         }
         self.request(self.client.issues(None, Some(self.folder.clone())), |app, all| {
             let row = |issue: Issue| {

@@ -34,6 +34,7 @@ mod personas;
 mod picker;
 mod pickers;
 mod reading;
+mod remembering;
 mod review;
 mod screen;
 mod sending;

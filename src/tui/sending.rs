@@ -105,7 +105,7 @@ impl App {
 
     /// Words that the engine does not take return to the composer.
     pub fn give_back(&mut self, text: String, error: Error) {
-        self.composer.restore(&text);
+        (!text.is_empty()).then(|| self.composer.restore(&text));
         self.toast = Some((Tone::Error, error.to_string()));
     }
 }

@@ -19,6 +19,8 @@ pub struct Transcript {
     items: Vec<Shown>,
     has_older: bool,
     is_fetching: bool,
+    /// A page could not be had. It is asked for again when the user scrolls.
+    has_failed: bool,
     /// The view has reached the oldest item that is loaded.
     is_at_start: bool,
     /// It has only what events brought, which may have gaps.
@@ -104,7 +106,8 @@ impl Transcript {
         is_wanted.then(|| (self.items.first().filter(|_| !self.lacks_last_page).map(|shown| shown.item.id), count))
     }
 
-    pub fn take_page(&mut self, page: Page) {
+    pub fn take_page(&mut self, page: Option<Page>) {
+        let Some(page) = page else { return self.has_failed = true };
         // An item that came as an event is the fresher.
         self.items.extend(page.items.into_iter().map(Shown::from));
         self.items.sort_by_key(|shown| shown.item.id);
@@ -114,6 +117,7 @@ impl Transcript {
     }
 
     pub fn scroll(&mut self, rows: isize) {
+        self.is_fetching &= !std::mem::take(&mut self.has_failed);
         self.movement = self.movement.saturating_add(rows);
     }
 

@@ -41,8 +41,9 @@ mod properties {
 
     proptest::proptest! {
         #[test]
-        fn no_claim_comes_from_nothing(text in soup("all tests pass passing not fail . ! the checks green")) {
-            assert!(claim(&text).is_none_or(|claim| !claim.is_empty()));
+        fn a_claim_is_found_unless_a_failure_is_owned(text in soup("all tests pass passing not . ! the checks green")) {
+            assert!(claim(&format!("{text}\nAll tests pass.")).is_some());
+            assert_eq!(claim(&format!("{text}\nAll tests pass. One test still failing.")), None);
         }
     }
 }

@@ -159,8 +159,9 @@ mod properties {
 
     proptest::proptest! {
         #[test]
-        fn a_rule_needs_its_target(text in soup("test test: all: : = := # \t $(X) .PHONY include")) {
-            assert!(rule(&text, "test").is_none() || text.contains("test"));
+        fn a_rule_is_found_whole_after_any_text(text in soup("test test: all: : = := # \t $(X) .PHONY include")) {
+            let found = rule(&format!("{text}\n\ntest: build\n\tpytest \\\n-q\n# why\n\tlast\nother:\n\tno\n"), "test");
+            assert!(found.unwrap().ends_with("test: build\n\tpytest \\\n-q\n\tlast"));
         }
     }
 }

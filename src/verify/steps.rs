@@ -11,7 +11,7 @@ const DEEPEST: usize = 6;
 
 /// Whether anything comes after the first test runner.
 pub fn go_on_after_tests(objects: &Objects, tree: &TreeId, dir: &Path, command: &str) -> bool {
-    let scripts = Scripts { objects, tree };
+    let scripts = Scripts(&|file| objects.text(tree, file));
     let goes_on = |steps: Vec<String>| {
         steps.iter().position(|step| runner(step).is_some()).is_some_and(|first| first + 1 < steps.len())
     };
@@ -26,10 +26,8 @@ pub fn go_on_after_tests(objects: &Objects, tree: &TreeId, dir: &Path, command: 
     all + 1 < steps.len() || packages.any(goes_on)
 }
 
-struct Scripts<'a> {
-    objects: &'a Objects,
-    tree: &'a TreeId,
-}
+/// Reads a file of the tree.
+struct Scripts<'a>(&'a dyn Fn(&Path) -> Option<String>);
 
 impl Scripts<'_> {
     /// The plain commands, in their order, without those that only print or set something.
@@ -46,7 +44,7 @@ impl Scripts<'_> {
     }
 
     fn definition(&self, dir: &Path, step: &str) -> Option<String> {
-        let read = |name: &str| self.objects.text(self.tree, &dir.join(name.trim_start_matches("./")));
+        let read = |name: &str| (self.0)(&dir.join(name.trim_start_matches("./")));
         let mut words = words(step).filter(|word| !word.contains('=') && *word != "run");
         let (program, arguments) = (words.next()?, Vec::from_iter(words));
         let mut names = arguments.iter().filter(|word| !word.starts_with('-'));
@@ -73,6 +71,21 @@ impl Scripts<'_> {
             file => read(file).filter(|script| {
                 script.lines().next().is_some_and(|line| line.starts_with("#!") && line.contains("sh"))
             }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn scripts_that_call_themselves_come_to_an_end(script in soup("make test test: sh a.sh ; && \n\t echo pytest")) {
+            let steps = Scripts(&|_| Some(script.clone())).steps("".as_ref(), "make test && sh a.sh && cargo test", 0);
+            assert!(steps.len() == 100 || steps.last().is_some_and(|last| last == "cargo test"), "{steps:?}");
+            assert!(steps.iter().all(|step| !step.is_empty() && !step.contains(['\n', ';'])));
         }
     }
 }

@@ -234,3 +234,21 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::soup;
+
+    proptest::proptest! {
+        #[test]
+        fn a_reference_stays_within_one_repository(text in soup("https://github.com/ git@github.com: a/b a / .. . # 12 /pull/ ? .git")) {
+            let services = Services { github_url: "https://api.github.com".into(), ..Services::default() };
+            if let Ok(found) = Reference::parse(&text, &[], &services) {
+                let address = super::super::url(&format!("https://x/repos/{}", found.repository)).unwrap();
+                assert_eq!((address.path_segments().unwrap().count(), address.query(), address.fragment()), (3, None, None));
+                assert_eq!(Reference::parse(&found.to_string(), &[], &services).unwrap(), found);
+            }
+        }
+    }
+}

@@ -10,13 +10,13 @@ pub mod weather;
 pub use reqwest::Url;
 
 use crate::protocol::{Context, Error, Result, text};
-use crate::provider::{Fault, http};
+use crate::provider::http;
 use reqwest::{Method, RequestBuilder, Response};
 use serde_json::Value;
 use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(30);
-const LARGEST: usize = 8 << 20;
+const LARGEST_MIB: usize = 8;
 
 /// Only http and https. Its error never repeats the address, which may be a secret.
 pub fn url(address: &str) -> Result<Url> {
@@ -39,22 +39,11 @@ fn with_json(request: RequestBuilder, body: &Value) -> RequestBuilder {
 }
 
 async fn send(request: RequestBuilder) -> Result<Response> {
-    request.timeout(PATIENCE).send().await.map_err(broken)
+    request.timeout(PATIENCE).send().await.map_err(http::broken)
 }
 
-fn broken(error: reqwest::Error) -> Error {
-    Error::new(Fault::from_transport(&error.without_url()))
-}
-
-async fn body(mut response: Response) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(broken)? {
-        bytes.extend(chunk);
-        if bytes.len() > LARGEST {
-            return Err(Error::new("the answer is over 8 MiB"));
-        }
-    }
-    Ok(bytes)
+async fn body(response: Response) -> Result<Vec<u8>> {
+    http::body_within(response, LARGEST_MIB).await
 }
 
 /// The body of a success.

@@ -153,8 +153,9 @@ mod properties {
 
     proptest::proptest! {
         #[test]
-        fn no_role_passes_without_saying_so(text in soup("VERDICT: PASS FAIL pass ** not .")) {
-            assert!(passes(&text) != Some(true) || text.to_lowercase().contains("pass"));
+        fn the_last_verdict_decides(text in soup("\nVERDICT: PASS FAIL pass ** not .")) {
+            assert_eq!(passes(&format!("{text}\nVERDICT: FAIL")), Some(false));
+            assert_eq!(passes(&format!("{text}\nVERDICT: PASS\nNo verdict: FAIL")), Some(true));
         }
     }
 }

@@ -1,11 +1,11 @@
 //! Takes one issue through its steps. Each is on record before it starts, so that after a crash none is taken twice.
 
 use super::{briefs, course};
-use crate::engine::commands::new_task;
 use crate::engine::{Engine, Live, locked};
 use crate::protocol::{
     Entry, Error, ErrorKind, Issue, IssueState, LoopTerms, Options, Result, State, Step, Task, Verdict, final_answer,
 };
+use crate::workspace::Location;
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
@@ -70,14 +70,10 @@ impl Run {
         let root = match issue.task {
             Some(task) => engine.own(task).await?,
             None => {
-                let (root, subdir, branch) =
-                    (issue.root.clone(), issue.subdir.clone(), engine.project(&issue.root).branch());
+                let location = Location { root: issue.root.clone(), subdir: issue.subdir.clone() };
                 let options =
                     Options { ceilings: issue.ceilings.clone(), ..options(engine, issue, &terms, Step::Implementer)? };
-                engine.create(
-                    Task { root, subdir, branch, options, queued: Vec::new(), ..new_task(issue.request.text.clone()) },
-                    None,
-                )?
+                engine.create(engine.blank_task(location, &issue.request.text, options), None)?
             }
         };
         (issue.task, self.root) = (Some(root.id), Some(root.clone()));

@@ -8,7 +8,6 @@ mod race;
 mod tasks;
 mod verify;
 
-pub use memory::{MemoryView, Subject};
 pub use verify::VerifyView;
 
 use super::App;

@@ -59,12 +59,9 @@ impl App {
         };
         let entrants =
             entrants.split(',').filter(|name| !name.is_empty()).map(|name| self.options.for_entrant(name)).collect();
-        let draft = format!("/race {argument}");
-        self.attempt(self.client.race(self.folder.clone(), prompt.trim().into(), entrants), move |app, started| {
-            match started {
-                Ok(tasks) => app.select(tasks.first().map(|task| task.id)),
-                Err(error) => app.give_back(draft, error),
-            }
+        let started = self.client.race(self.folder.clone(), prompt.trim().into(), entrants);
+        self.request_with(format!("/race {argument}"), started, |app, tasks| {
+            app.select(tasks.first().map(|task| task.id))
         });
     }
 

@@ -80,6 +80,10 @@ impl DiffView {
         Some(Spot { path: place.path, line: place.line.map_or(1, |(number, _)| number) })
     }
 
+    pub fn marked_files(&self) -> Vec<String> {
+        self.review.marks.keys().cloned().collect()
+    }
+
     pub fn forget_review(&mut self) {
         self.has_asked_for_review = false;
     }

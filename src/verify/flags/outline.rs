@@ -410,3 +410,28 @@ fn is_token(node: Node) -> bool {
 fn token(text: &str) -> String {
     if text.ends_with(['\'', '"']) { format!("\"{}\"", text.replace(['\'', '"', '\\'], "")) } else { text.into() }
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use crate::protocol::fuzz::garbled;
+
+    const SOURCES: &[&str] = &[
+        "#[cfg(test)]\nmod tests {\n    #[test]\n    #[ignore]\n    fn adds() { for n in [1, 2] { assert_eq!(add(n), 3); } }\n}\n",
+        "class TestA:\n    @pytest.mark.skip\n    def test_a(self):\n        try:\n            assert a == [1]\n        except E:\n            pass\n",
+        "describe.only('a', () => { it.each([[1]])('b %d', (n) => { if (n) return; expect(n).toBe(1) }) })\n",
+        "package a\nfunc TestA(t *testing.T) {\n\tt.Run(\"b\", func(t *testing.T) { if a != 1 { t.Fatal(a) } })\n}\n",
+    ];
+
+    proptest::proptest! {
+        #[test]
+        fn all_that_is_found_lies_in_the_file(source in garbled(SOURCES)) {
+            for path in ["tests/a.rs", "test_a.py", "a.test.ts", "a_test.go"] {
+                let (outline, lines) = (Outline::of(path, &source), 1..=source.split('\n').count() as u32);
+                assert!(outline.units[0].is_top() && outline.test_items.iter().all(|item| source.get(item.clone()).is_some()));
+                let of_assertions = outline.units.iter().flat_map(|unit| &unit.assertions).map(|it| it.line);
+                assert!(outline.units.iter().map(|unit| unit.line).chain(of_assertions).all(|line| lines.contains(&line)));
+            }
+        }
+    }
+}

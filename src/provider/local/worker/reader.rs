@@ -302,3 +302,45 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use super::super::family::FAMILIES;
+    use super::*;
+    use crate::protocol::fuzz::soup;
+    use serde_json::json;
+
+    fn read(family: usize, reply: &str) -> Vec<Piece> {
+        let schema = json!({"type": "object", "properties": {"path": {"type": "string"}}});
+        let tool = ToolSpec { name: "read".into(), description: String::new(), schema };
+        let mut reader = Reader::new(&FAMILIES[family], vec![tool], "", str::to_owned);
+        reply.chars().find(|letter| reader.push(&letter.to_string()).unwrap() == Cue::End);
+        reader.finish();
+        reader.pieces
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn a_call_is_read_as_it_was_written(family in 0..FAMILIES.len(), path in "[a é한<>/{}:,]{0,12}") {
+            let pieces = read(family, &FAMILIES[family].sample("read", "path", &path));
+            assert_eq!(pieces.first(), Some(&Piece::Call("read".into())));
+            assert_eq!(pieces.last(), Some(&Piece::Arguments(json!({"path": path}).to_string())));
+        }
+
+        #[test]
+        fn arguments_follow_a_call_and_no_mark_is_shown(
+            family in 0..FAMILIES.len(),
+            reply in soup("<think> </think> \n<tool_call> </tool_call> \n[TOOL_CALLS] read [ARGS] {} <|end|> \u{fdd0}"),
+        ) {
+            let mut is_calling = false;
+            for piece in read(family, &reply) {
+                match piece {
+                    Piece::Call(_) => assert!(!std::mem::replace(&mut is_calling, true)),
+                    Piece::Written(_) => assert!(is_calling),
+                    Piece::Arguments(_) => assert!(std::mem::take(&mut is_calling)),
+                    Piece::Thinking(text) | Piece::Text(text) => assert!(!is_calling && !text.contains(MARK)),
+                }
+            }
+        }
+    }
+}
