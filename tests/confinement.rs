@@ -135,7 +135,7 @@ fn a_secret_is_masked_whatever_else_its_file_holds() {
 
 #[test]
 fn a_landed_change_to_the_ignore_files_shows_agents_nothing_new() {
-    let world = World::new(&[
+    let mut world = World::new(&[
         (".gitignore", ".env\n*.log\nlocal/\n"),
         (".worktreeinclude", "*.log\n!own.log\n"),
         ("sub/a", ""),
@@ -144,6 +144,8 @@ fn a_landed_change_to_the_ignore_files_shows_agents_nothing_new() {
         "mkdir local; echo SECRET | tee .env local/key sub/deep.log own.log; echo 'sub/*.log' >> .git/info/exclude",
     );
     world.shell("echo '*.log' | tee .gitignore > .worktreeinclude; echo '!*' > sub/.gitignore", &[]).exits(0);
+    world.sh("muster checkpoint restore $(muster checkpoint create now > /dev/null; muster checkpoint list | cut -c1-8) ~/new");
+    world.set_variable("MUSTER_HOME", world.home.join("new").display().to_string());
     let look =
         || world.results(vec![bash("cat .env local/key sub/deep.log own.log 2> /dev/null | wc -l")], &[]).remove(0);
     assert_eq!(look().trim(), "0");

@@ -240,7 +240,11 @@ fn the_socket_is_the_users_alone_and_no_sandbox_can_use_it() {
     let folder = deep.join("processes");
     let entries =
         || Vec::from_iter(std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path()));
-    eventually(|| deep.join("muster.db").exists() && entries().len() == 2, || format!("{:?}", entries()));
+    let is_final = |path: &std::path::PathBuf| !path.file_name().unwrap().as_encoded_bytes().starts_with(b".");
+    eventually(
+        || deep.join("muster.db").exists() && entries().into_iter().filter(is_final).count() == 2,
+        || format!("{:?}", entries()),
+    );
     assert!(entries().iter().chain([&folder]).all(|path| path.metadata().unwrap().permissions().mode() & 0o077 == 0));
 
     let (open, socket) =

@@ -69,6 +69,8 @@ fn what_is_past_a_limit_is_refused_by_name() {
     assert_eq!(output.json()["filesChanged"], 4, "{}", output.stderr);
     world.put(".muster.toml", "#".repeat(1 << 21));
     assert_has(world.muster(&["run", "go"]).exits(1).stderr, "over 1 MiB");
+    world.put(".muster.toml", "repairs\u{a0}= 1");
+    assert_has(world.muster(&["run", "go"]).exits(1).stderr, "no-break space");
     world.put(".muster.toml", b"# caf\xe9");
     assert_has(world.muster(&["run", "go"]).exits(1).stderr, "Save it as UTF-8");
 }

@@ -283,3 +283,26 @@ fn past_the_disk_limit_idle_workspaces_go_and_what_they_held_is_saved_first() {
     world.sh("muster task outputs 2; muster task accept 2");
     assert_eq!(world.sh("cat a out"), "work\nbuilt\n");
 }
+
+#[test]
+fn a_generated_version_file_comes_along_and_any_other_ignored_module_is_named() {
+    let world = World::new(&[
+        (".gitignore", "_version.py\nlocal.py\n"),
+        ("app/__init__.py", "from app._version import number"),
+    ]);
+    world.sh("echo number = 7 > app/_version.py; touch app/local.py");
+    let report = world
+        .shell("python3 -c 'import app; print(app.number)'", &["--check", "t=python3 -c 'import app'"])
+        .exits(0)
+        .json();
+    assert_eq!((&report["answer"], &report["filesChanged"]), (&json!("7\n"), &json!(0)));
+    let check = |module: &str| {
+        world.shell("true", &["--check", &format!("t=python3 -c 'import {module}'")]).json()["verification"]["checks"]
+            [0]
+        .take()
+    };
+    assert_has(check("app.local")["details"].as_str().unwrap(), r#"[workspace] copy = ["/app/local.py"]"#);
+    assert_eq!([&check("app.local")["status"], &check("other.local")["status"]], ["blocked", "failed"]);
+    world.configure("workspace.copy = ['/app/local.py']");
+    assert_eq!(check("app.local")["status"], "passed");
+}

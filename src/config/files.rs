@@ -46,7 +46,10 @@ pub fn write(file: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
 pub fn toml<T: DeserializeOwned>(text: &str, place: impl std::fmt::Display) -> Result<T> {
     toml::from_str(text).map_err(|error| {
         let line = text::line_at(text, error.span().map_or(0, |span| span.start));
-        fault(format!("{place}, line {line}"), error.message())
+        let fault = fault(format!("{place}, line {line}"), error.message());
+        // Text that is copied from a web page has them, and no editor shows one.
+        let is_pasted = text.lines().nth(line.saturating_sub(1)).is_some_and(|line| line.contains('\u{a0}'));
+        if is_pasted { fault.hint("That line has a no-break space. Type a plain one.") } else { fault }
     })
 }
 

@@ -414,7 +414,27 @@ fn worst(runs: &[Verification]) -> Option<Verdict> {
     runs.iter().filter_map(Verification::verdict).max()
 }
 
+/// A title may be the start of a message, cut anywhere.
 fn subject(title: &str) -> String {
-    let mut letters = title.trim_end_matches(['.', '…']).chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+    let whole = |cut| str::rsplit_once(cut, ". ").or(str::rsplit_once(cut, ' ')).map_or(cut, |(whole, _)| whole);
+    let title = title.strip_suffix('…').map_or(title, whole).trim_end_matches(['.', ',', ':']);
+    // A name from the code keeps its spelling.
+    let is_word = title.split(' ').next().is_some_and(|first| first.chars().all(char::is_lowercase));
+    let mut letters = title.chars();
+    let first = letters.by_ref().take(is_word.into()).flat_map(char::to_uppercase).collect::<String>();
+    first + letters.as_str()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_drafted_subject_is_made_of_whole_words() {
+        for (title, subject) in [
+            ("fix the rounding.", "Fix the rounding"),
+            ("natural_list lacks or. Add it so that I can get \"…", "natural_list lacks or"),
+            ("make totals, whi…", "Make totals"),
+        ] {
+            assert_eq!(super::subject(title), subject);
+        }
+    }
 }

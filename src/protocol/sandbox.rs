@@ -48,6 +48,8 @@ pub enum Blocked {
     Socket(PathBuf),
     Read(PathBuf),
     Write(PathBuf),
+    /// An ignored source file of the checkout, from the project's root.
+    Ignored(PathBuf),
 }
 
 impl std::fmt::Display for Blocked {
@@ -59,6 +61,10 @@ impl std::fmt::Display for Blocked {
             Self::Socket(path) => (format!("the socket {}", path.display()), format!("[sandbox] sockets = [{path:?}]")),
             Self::Read(path) => (format!("reading {}", path.display()), format!("[sandbox] read = [{path:?}]")),
             Self::Write(path) => (format!("writing {}", path.display()), format!("[sandbox] write = [{path:?}]")),
+            Self::Ignored(path) => (
+                format!("{}, which git ignores", path.display()),
+                format!("[workspace] copy = [{:?}], or a setup that makes it", std::path::Path::new("/").join(path)),
+            ),
         };
         write!(f, "The sandbox blocked {what}. To allow it: {setting}")
     }

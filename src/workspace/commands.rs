@@ -85,7 +85,11 @@ impl Workspace {
         unready.iter().for_each(|failure| exit.output = format!("[{}]\n{}", failure.exit.output.trim(), exit.output));
         let diagnose = || {
             let lacks_packages = !plan.has_network && setup::lacks_node_modules(&plan.layout.files, &job.dir, &exit);
-            process::diagnose(&plan, &job.command, &exit.output).or(lacks_packages.then_some(Blocked::Dependencies))
+            let missed =
+                || super::furnish::missed(&self.project, &plan.layout.files, &exit.output).map(Blocked::Ignored);
+            process::diagnose(&plan, &job.command, &exit.output)
+                .or_else(missed)
+                .or(lacks_packages.then_some(Blocked::Dependencies))
         };
         Ok(Ran { blocked: if exit.ending.is_success() { None } else { diagnose() }, exit })
     }

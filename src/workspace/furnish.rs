@@ -12,6 +12,8 @@ use std::path::{Component, Path, PathBuf};
 /// Not `.env.production`: no test should meet that.
 pub const ENV_FILES: [&str; 6] =
     [".env", ".env.local", ".env.test", ".env.test.local", ".env.development", ".env.development.local"];
+/// Installing a Python project writes one of these, and importing it needs that. It holds no secret, and no code under test.
+const VERSION_FILES: [&str; 4] = ["_version.py", "version.py", "__version__.py", "_scm_version.py"];
 pub const INCLUDE_FILE: &str = ".worktreeinclude";
 const LANDED_INCLUDES: &str = "landed-includes";
 
@@ -79,14 +81,8 @@ fn patterns(text: &str) -> impl Iterator<Item = &str> {
 
 fn chosen(project: &Project, patterns: &[String]) -> Result<Vec<PathBuf>> {
     let included = includes(project);
-    let lines: Vec<_> = patterns
-        .iter()
-        .chain(included.iter().filter(|(_, is_users)| *is_users).map(|(line, _)| line))
-        .map(String::as_str)
-        .collect();
-    if lines.is_empty() {
-        return Ok(Vec::new());
-    }
+    let own = patterns.iter().chain(included.iter().filter(|(_, is_users)| *is_users).map(|(line, _)| line));
+    let lines = Vec::from_iter(VERSION_FILES.into_iter().chain(own.map(String::as_str)));
     let mut builder = GitignoreBuilder::new(".");
     lines.iter().for_each(|line| _ = builder.add_line(None, line));
     let (matcher, ignored) = (builder.build()?, project.fresh_survey()?.ignored);
@@ -102,6 +98,22 @@ fn chosen(project: &Project, patterns: &[String]) -> Result<Vec<PathBuf>> {
             && ignored.iter().any(|folder| parent(path).starts_with(Path::new(".").join(folder)))
     };
     Ok(ignored.iter().filter(is_match).cloned().chain(named.filter(is_inside)).collect())
+}
+
+/// An ignored source file of the checkout that `output` says cannot be imported, and that `files` lacks.
+pub fn missed(project: &Project, files: &Path, output: &str) -> Option<PathBuf> {
+    let import =
+        pattern!(r#"(?:No module named|cannot import name|Cannot find module|resolve import) ['"][./]*([\w./-]+)['"]"#);
+    let names = Vec::from_iter(import.captures_iter(output).take(20).map(|found| found[1].to_owned()));
+    // Also `NAME.cpython-312-x86_64-linux-gnu.so`.
+    let extension = pattern!(r"\.(py|[cm]?[jt]sx?|json|node|([\w-]+\.)?so)$");
+    let is_named = |path: &PathBuf| {
+        let module = path.to_str().filter(|path| extension.is_match(path)).map(|path| extension.replace(path, ""));
+        let is_it = |module: &Path, name: &String| module.ends_with(name) || module.ends_with(name.replace('.', "/"));
+        module.is_some_and(|module| names.iter().any(|name| path.ends_with(name) || is_it(Path::new(&*module), name)))
+    };
+    let ignored = if names.is_empty() { Vec::new() } else { project.survey().ignored };
+    ignored.into_iter().filter(is_named).find(|path| files.join(path).symlink_metadata().is_err())
 }
 
 /// A copy that is newer than its original is the task's own by now.

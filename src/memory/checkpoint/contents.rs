@@ -56,6 +56,7 @@ fn walk(top: &Path, folder: &Path, scratch: &Path, contents: &mut Contents) -> R
             | ["projects", _, "tools", ..]
             | ["projects"]
             | ["projects", _]
+            | ["projects", _, "withheld" | "landed-includes"]
             | ["projects", _, "snapshots.git", ..] => {
                 let is_plain = ["memos", "skills"].contains(&parts[0]) && !path.is_symlink() && !name.contains("/.");
                 // Dotfile managers make links of these, but one could also lead to a key.
