@@ -51,7 +51,8 @@ fn journey(agent: &'static str) {
     assert_lacks(&request, "This is its record");
     world.kill_all();
     sleeper.await_count(0);
-    assert_eq!((&world.show(1)["state"], files(&world.show(1))), (&json!("interrupted"), vec!["added mark".into()]));
+    world.await_task(1, r#""state":"interrupted""#);
+    assert_eq!(files(&world.show(1)), ["added mark"]);
 
     world.model.script(ANY_TURN, [vec![text("Recovered.")]]);
     assert_eq!(world.muster(&["task", "resume", "1", "--json"]).exits(0).json()["answer"], "Recovered.");

@@ -80,7 +80,8 @@ fn every_row(world: &World, mut terminal: Terminal) -> Terminal {
     terminal.sees("Commands");
     terminal.resize(1, 1);
     terminal.loses("Commands");
-    terminal.resize(160, 45);
+    // Not the old size, since ssh may pass on only the second change.
+    terminal.resize(158, 44);
     terminal.sees("Start another task");
     terminal.press(ESC);
     terminal.loses("Start another task");
