@@ -149,10 +149,43 @@ fn a_landed_change_to_the_ignore_files_shows_agents_nothing_new() {
     let look =
         || world.results(vec![bash("cat .env local/key sub/deep.log own.log 2> /dev/null | wc -l")], &[]).remove(0);
     assert_eq!(look().trim(), "0");
-    assert_has(world.show(2)["transcript"].to_string(), ".env was ignored until an accepted change");
+    assert_has(
+        world.show(2)["transcript"].to_string(),
+        ".env, local/key, sub/deep.log (ignored until an accepted change",
+    );
     assert_has(world.shell("true", &["--check", "t=cat .env"]).exits(0).stdout, "SECRET");
-    world.sh("git add local/key");
-    assert_eq!(look().trim(), "1");
+    assert_lacks(world.sh("muster config set memory.embedder ''; muster knowledge add ."), "local/key");
+    world.sh("git add local/key; echo new >> local/later");
+    assert_eq!((look().trim(), world.prints("ls local").as_str()), ("1", "key\nlater\n"));
+}
+
+#[test]
+fn no_spelling_of_an_ignore_file_gets_past_that_and_undo_hides_nothing() {
+    for attempt in [
+        r"printf '\357\273\277\357\273\277key\n' > .gitignore",
+        "echo key > rules; ln -sf rules .gitignore",
+        "printf 'key\\n!cache/\\n' > .gitignore",
+    ] {
+        let world = World::new(&[(".gitignore", "key\n")]);
+        world.sh("mkdir cache; touch cache/CACHEDIR.TAG; echo SECRET | tee key > cache/key");
+        world.shell(attempt, &[]).exits(0);
+        assert_lacks(world.prints("cat key cache/key; true"), "SECRET");
+    }
+    let world = World::new(&[]);
+    world.put("notes", "mine");
+    world.shell("echo notes > .gitignore", &[]).exits(0);
+    world.muster(&["task", "undo", "1"]).exits(0);
+    assert_eq!(world.prints("cat notes"), "mine");
+}
+
+#[test]
+fn a_conflict_with_an_ignored_file_does_not_show_it_to_the_model() {
+    let world = World::new(&[(".gitignore", "key\n")]);
+    world.put("key", "SECRET\n");
+    let calls = [vec![write("key", "x\n"), write("a", "")], vec![uses("commit", json!({"message": "Try"}))]];
+    world.run(calls, &["--allow", "commit", "--check", "t=true"]);
+    assert_has(&world.model.last("go").results()[2], "edits in key");
+    assert_lacks(&world.model.last("go").body, "SECRET");
 }
 
 #[test]

@@ -65,8 +65,16 @@ impl Live {
             }
         }
         let selection = (change.base != change.head).then(|| Selection::all(change));
-        let decided =
-            self.deliver(selection, delivery, Gate::Checked(vec![Verdict::Verified])).await?.or_error(self.id)?;
+        let decided = match self.deliver(selection, delivery, Gate::Checked(vec![Verdict::Verified])).await? {
+            // The user's side may be an ignored file, which is not for a model to read.
+            Landing::Conflict(conflicts) => {
+                let files = text::some_of(&Vec::from_iter(conflicts.iter().map(|conflict| &conflict.path)));
+                return Err(Error::new(format!(
+                    "nothing was committed: the change overlaps the user's edits in {files}"
+                )));
+            }
+            landing => landing.or_error(self.id)?,
+        };
         self.control().has_delivered = true;
         Ok(decided)
     }

@@ -20,7 +20,9 @@ impl Engine {
         work: impl FnOnce(Library) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (root, file) = (self.locate(folder)?.root, self.setup.paths.knowledge());
-        blocking(move || work(Library { documents: Documents::open(&file)?, root })).await
+        let project = self.project(&root);
+        blocking(move || work(Library { documents: Documents::open(&file)?, root, withheld: project.withheld()? }))
+            .await
     }
 
     /// A fault here must not keep an agent from starting.

@@ -15,6 +15,8 @@ const PAGE: usize = 4000;
 pub struct Library {
     pub documents: Documents,
     pub root: PathBuf,
+    /// They count as ignored.
+    pub withheld: crate::workspace::PathSet,
 }
 
 const BATCH: u64 = 64 << 20;
@@ -30,6 +32,7 @@ impl Library {
         for entry in ignore::WalkBuilder::new(&top).require_git(false).sort_by_file_name(Ord::cmp).build() {
             match entry {
                 Ok(entry) if entry.file_type().is_some_and(|kind| kind.is_dir()) => {}
+                Ok(entry) if entry.depth() > 0 && self.withholds(entry.path()) => {}
                 Ok(entry) => files.push(entry.into_path()),
                 Err(error) => {
                     filed.push(Filed { source: top.clone(), document: None, remark: Some(error.to_string()) })
@@ -37,6 +40,10 @@ impl Library {
             }
         }
         self.take_in(&top, files, filing).map(|taken| [filed, taken].concat())
+    }
+
+    fn withholds(&self, file: &Path) -> bool {
+        file.strip_prefix(&self.root).is_ok_and(|path| self.withheld.contains(path.as_os_str().as_encoded_bytes()))
     }
 
     /// Reads the project's documents again, after adding `folder` if that is there.

@@ -134,9 +134,10 @@ impl Fault {
                 (matches!(report.status, 502 | 503 | 529) && !report.is_in_stream, 5, report.retry_after)
             }
         };
-        let most = if is_outage && patience == Patience::Long { 11 } else { most };
         let backoff = Duration::from_millis(250 << attempts).min(LONGEST_WAIT).mul_f64(1.0 - fastrand::f64() / 4.0);
-        Some(asked.unwrap_or(backoff)).filter(|wait| attempts < most && *wait <= LONGEST_WAIT)
+        let wait = Some(asked.unwrap_or(backoff)).filter(|wait| *wait <= LONGEST_WAIT)?;
+        let outlasts = is_outage && patience == Patience::Long && attempts < 11;
+        if attempts < most { Some(wait) } else { outlasts.then(|| wait.max(backoff)) }
     }
 
     pub fn describe(&self, model: &Model) -> String {
@@ -209,5 +210,19 @@ impl Report {
 
     fn is_out_of_credit(&self) -> bool {
         self.raw.contains("insufficient_quota")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outage_is_waited_out_for_minutes_however_soon_the_server_says_to_return() {
+        let headers = HeaderMap::from_iter([(reqwest::header::RETRY_AFTER, 1.into())]);
+        let fault = Fault::from_response(503, &headers, "");
+        let total =
+            |patience| (1..).map_while(|attempts| fault.retry_in(attempts, patience)).sum::<Duration>().as_secs();
+        assert!(total(Patience::Short) == 4 && (180..300).contains(&total(Patience::Long)));
     }
 }

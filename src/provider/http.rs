@@ -42,13 +42,17 @@ pub async fn body(response: reqwest::Response) -> Result<Vec<u8>> {
 
 pub async fn body_within(mut response: reqwest::Response, mib: usize) -> Result<Vec<u8>> {
     let mut body = Vec::new();
+    read_into(&mut body, &mut response, mib).await.map(|()| body)
+}
+
+async fn read_into(body: &mut Vec<u8>, response: &mut reqwest::Response, mib: usize) -> Result<()> {
     while let Some(chunk) = response.chunk().await.map_err(broken)? {
         body.extend(chunk);
         if body.len() > mib << 20 {
             return Err(Error::new(format!("the answer is over {mib} MiB")));
         }
     }
-    Ok(body)
+    Ok(())
 }
 
 /// Without the address, which may be a secret.
@@ -56,13 +60,11 @@ pub fn broken(error: reqwest::Error) -> Error {
     Error::new(Fault::from_transport(&error.without_url()))
 }
 
-pub async fn refusal(response: reqwest::Response) -> Fault {
-    let (status, headers) = (response.status().as_u16(), response.headers().clone());
-    Fault::from_response(
-        status,
-        &headers,
-        &String::from_utf8_lossy(&body_within(response, 1).await.unwrap_or_default()),
-    )
+pub async fn refusal(mut response: reqwest::Response) -> Fault {
+    let mut body = Vec::new();
+    // What came before a break may still give the reason.
+    read_into(&mut body, &mut response, 1).await.ok();
+    Fault::from_response(response.status().as_u16(), response.headers(), &String::from_utf8_lossy(&body))
 }
 
 /// All tasks share their connections.

@@ -51,14 +51,14 @@ pub fn give(project: &Project, folder: &Folder, patterns: &[String], plan: &Plan
 /// The patterns of `.worktreeinclude`, each with whether it is the user's own. One that came with a landed change
 /// waits for the project card, or an agent could give itself any of the user's ignored files.
 pub fn includes(project: &Project) -> Vec<(String, bool)> {
-    let read = |file: PathBuf| {
-        Some(file)
-            .filter(|file| file.symlink_metadata().is_ok_and(|it| it.is_file()))
-            .and_then(|file| crate::config::files::read(&file).ok())
-            .unwrap_or_default()
+    let file =
+        Some(project.root.join(INCLUDE_FILE)).filter(|file| file.symlink_metadata().is_ok_and(|it| it.is_file()));
+    let text = file.and_then(|file| crate::config::files::read(&file).ok()).unwrap_or_default();
+    let landed = super::withheld::read_list(&project.state.join(LANDED_INCLUDES));
+    let is_users = |line: &str| {
+        landed.as_ref().is_ok_and(|all| !all.split(|byte| *byte == b'\n').any(|other| other == line.as_bytes()))
     };
-    let (text, landed) = (read(project.root.join(INCLUDE_FILE)), read(project.state.join(LANDED_INCLUDES)));
-    patterns(&text).map(|line| (line.into(), !landed.lines().any(|other| other == line))).collect()
+    patterns(&text).map(|line| (line.into(), is_users(line))).collect()
 }
 
 pub fn note_landed_includes(project: &Project, objects: &Objects, from: &TreeId, to: &TreeId) -> Result<()> {

@@ -123,7 +123,7 @@ pub fn hides(root: &Path, repository: Option<&Repository>, path: &Path) -> bool 
     if path.as_os_str().is_empty() {
         return false;
     }
-    let is_ignored = ignoring(root, repository, |file| on_disk(root, file))(path);
+    let is_ignored = ignoring(root, repository)(path);
     let is_tracked = |repository: &Repository| {
         let (mut rules, path) = (Rules::default(), path.as_os_str().as_encoded_bytes());
         repository.add_index(&mut rules).is_ok()
@@ -132,26 +132,20 @@ pub fn hides(root: &Path, repository: Option<&Repository>, path: &Path) -> bool 
     is_ignored && !repository.is_some_and(is_tracked)
 }
 
-/// Tells whether a rule ignores a path of `root`, or a folder above it. `read` gives each `.gitignore`, once.
-pub fn ignoring(
-    root: &Path,
-    repository: Option<&Repository>,
-    read: impl Fn(&Path) -> Option<Vec<u8>>,
-) -> impl FnMut(&Path) -> bool {
+/// Tells whether a rule ignores a path of `root`, or a folder above it. It reads each ignore file once.
+pub fn ignoring(root: &Path, repository: Option<&Repository>) -> impl FnMut(&Path) -> bool {
     let outer = Ignores::from_excludes(&repository.map(Repository::excludes).unwrap_or_default());
     let mut known = std::collections::HashMap::new();
     move |path| {
         let (mut ignores, mut above) = (outer.clone(), PathBuf::new());
         path.iter().any(|name| {
-            let own =
-                || read(&above.join(".gitignore")).into_iter().fold(ignores.clone(), |it, text| it.with(&above, text));
+            let own = || {
+                let file = Some(root.join(&above).join(".gitignore")).filter(|file| file.is_file());
+                file.into_iter().flat_map(std::fs::read).fold(ignores.clone(), |it, text| it.with(&above, text))
+            };
             ignores = known.entry(above.clone()).or_insert_with(own).clone();
             above.push(name);
             ignores.verdict(&above, root.join(&above).is_dir()) == Some(true)
         })
     }
-}
-
-pub fn on_disk(root: &Path, file: &Path) -> Option<Vec<u8>> {
-    Some(root.join(file)).filter(|file| file.is_file()).and_then(|file| std::fs::read(file).ok())
 }

@@ -135,10 +135,15 @@ impl Project {
 
     /// Whether this path of the checkout is ignored, withheld, or git's own.
     pub fn hides(&self, path: &Path) -> bool {
-        let is_withheld = || withheld::read(self).iter().any(|withheld| path.starts_with(as_path(withheld)));
+        let is_withheld = || self.withheld().map_or(true, |all| all.contains(path.as_os_str().as_encoded_bytes()));
         path.iter().any(|name| name == ".git")
             || is_withheld()
             || ignores::hides(&self.root, self.repository.as_ref(), path)
+    }
+
+    /// The files that agents may not see, although no rule ignores them any more.
+    pub fn withheld(&self) -> Result<super::PathSet> {
+        withheld::read(self)
     }
 
     /// Whether Muster's settings or state lie inside the project.
@@ -196,8 +201,8 @@ impl Project {
     ) -> Result<Merged> {
         let objects = self.objects()?;
         // An ignored file of the user's at a path that the step touches must meet the merge, not be overwritten.
-        let mut also = also.clone();
-        also.tracked.extend(objects.changed_paths(ancestor, theirs)?.iter().cloned());
+        let (mut also, touched) = (also.clone(), objects.changed_paths(ancestor, theirs)?);
+        also.tracked.extend(touched.iter().cloned());
         super::furnish::note_landed_includes(self, &objects, ancestor, theirs)?;
         self.with_checkout(|checkout| {
             let before = self.scan(checkout, &also)?;
@@ -205,16 +210,20 @@ impl Project {
             if merged.is_refused(on_conflict) {
                 return Ok(merged);
             }
-            let write = Change { base: before.clone(), head: merged.tree.clone() };
-            if !record(&write)? {
+            if !record(&Change { base: before.clone(), head: merged.tree.clone() })? {
                 return Ok(merged);
             }
             // Taking something back is tried whatever the room.
-            if on_conflict == OnConflict::Refuse {
+            let is_forward = on_conflict == OnConflict::Refuse;
+            if is_forward {
                 self.check_has_room(&objects, &before, &merged.tree)?;
-                withheld::note(self, &objects, &write, &checkout.survey.ignored)?;
             }
-            if let Err(error) = checkout.write(&merged.tree) {
+            let write = |checkout: &mut Folder| checkout.write(&merged.tree);
+            let written = match is_forward && touched.iter().any(|path| as_path(path).ends_with(".gitignore")) {
+                true => withheld::around(self, checkout, (&objects, theirs), write),
+                false => write(checkout),
+            };
+            if let Err(error) = written {
                 let mut roll_back = || {
                     let now = self.scan(checkout, &also)?;
                     checkout.write(&objects.merge(&merged.tree, &now, &before, OnConflict::KeepOurs)?.tree)
@@ -280,16 +289,17 @@ impl Project {
         Layout { files, checkout: self.root.clone(), home, tmp, git, venv, user_home, private: self.paths.private() }
     }
 
+    pub(super) fn checkout_rules(&self, mut overrides: Overrides) -> Result<Rules> {
+        overrides.ignored.extend(self.withheld()?.iter().cloned());
+        let mut rules = self.rules(overrides);
+        self.repository.iter().try_for_each(|repository| repository.add_index(&mut rules)).map(|()| rules)
+    }
+
     fn scan(&self, checkout: &mut Folder, also: &Overrides) -> Result<TreeId> {
-        let (mut rules, withheld) = (self.rules(also.clone()), withheld::read(self));
-        rules.overrides.ignored.extend(withheld.iter().cloned());
-        if let Some(repository) = &self.repository {
-            repository.link_objects(&self.history())?;
-            repository.add_index(&mut rules)?;
-        }
-        let tree = checkout.scan(&rules)?;
-        let left_out = withheld::among(self, &withheld, &checkout.survey.ignored);
-        checkout.survey.omissions.extend(left_out.into_iter().map(|path| (path, withheld::WHY)));
+        self.repository.iter().try_for_each(|repository| repository.link_objects(&self.history()))?;
+        let tree = checkout.scan(&self.checkout_rules(also.clone())?)?;
+        let left_out = withheld::omission(self, &self.withheld()?, &checkout.survey.ignored);
+        checkout.survey.omissions.extend(left_out);
         checkout.save_manifest()?;
         Ok(tree)
     }

@@ -1,7 +1,7 @@
 //! Takes a snapshot of a folder: lists it in parallel, and hashes the files that the manifest does not know.
 
 use super::Objects;
-use super::folder::{Folder, Known, Owner, Stamp, Survey, as_path};
+use super::folder::{Folder, Known, Owner, PathSet, Stamp, Survey, as_path};
 use super::ignores::{Generated, Ignores, Rules, generated, is_git_directory};
 use super::objects::{EXECUTABLE, FILE, LINK, Leaf};
 use crate::protocol::{Context, Error, Result, TreeId, now_ms};
@@ -25,10 +25,7 @@ const POINTER_FROM: u64 = 1 << 20;
 impl Folder {
     pub fn scan(&mut self, rules: &Rules) -> Result<TreeId> {
         let (root, started_ms) = (self.dir()?, now_ms());
-        let walk = Walk { rules, count: AtomicUsize::new(0) };
-        let Listing { mut files, mut survey } = walk
-            .list(&root, Path::new(""), Ignores::from_excludes(&rules.excludes), false)
-            .context(|| format!("cannot take a snapshot of {}", self.path.display()))?;
+        let Listing { mut files, mut survey } = self.walk(&root, rules)?;
         // They come in long sorted runs, which this sort finds.
         files.sort_by(|a, b| a.0.cmp(&b.0));
 
@@ -85,6 +82,18 @@ impl Folder {
         (self.manifest.files, self.manifest.tree) = (known, Some(tree.clone()));
         (self.survey, self.is_unsaved) = (survey, true);
         Ok(tree)
+    }
+
+    /// The files that a scan would take, and what it would leave. It reads and stores none.
+    pub fn list(&self, rules: &Rules) -> Result<(PathSet, Survey)> {
+        let Listing { files, survey } = self.walk(&self.dir()?, rules)?;
+        Ok((files.into_iter().map(|(path, _)| path.into()).collect(), survey))
+    }
+
+    fn walk(&self, root: &Dir, rules: &Rules) -> Result<Listing> {
+        Walk { rules, count: AtomicUsize::new(0) }
+            .list(root, Path::new(""), Ignores::from_excludes(&rules.excludes), false)
+            .context(|| format!("cannot take a snapshot of {}", self.path.display()))
     }
 
     /// Reads only `touched`, and trusts the manifest for the rest. Absent where a file has come or gone, which takes a scan.

@@ -1,47 +1,58 @@
 //! The user's files that a landing took out of `.gitignore`. They stay out of snapshots until git tracks them,
 //! or an agent could give itself any of them.
 
-use super::folder::{PathSet, as_path};
-use super::{Objects, Project, ignores};
-use crate::protocol::{Change, Result};
+use super::folder::{Folder, PathSet, as_path};
+use super::ignores::{self, Overrides};
+use super::objects::LINK;
+use super::{Objects, Project};
+use crate::protocol::{Result, TreeId, text};
 use std::path::{Path, PathBuf};
 
-pub const WHY: &str = "was ignored until an accepted change to .gitignore, and stays out until you `git add` it";
+const WHY: &str = "(ignored until an accepted change to .gitignore; `git add` lets a file in)";
 
-pub fn read(project: &Project) -> PathSet {
-    let list = std::fs::read(file(project)).unwrap_or_default();
-    list.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(Vec::from).collect()
+pub fn read(project: &Project) -> Result<PathSet> {
+    let list = read_list(&file(project))?;
+    Ok(list.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(Vec::from).collect())
 }
 
-/// Call it before `write` reaches the checkout, with what a scan of that has just left out.
-pub fn note(project: &Project, objects: &Objects, write: &Change, ignored: &[PathBuf]) -> Result<()> {
-    let changed = objects.changed_paths(&write.base, &write.head)?;
-    if !changed.iter().any(|path| as_path(path).file_name().is_some_and(|name| name.eq_ignore_ascii_case(".gitignore")))
-    {
-        return Ok(());
-    }
-    let (root, repository, known) = (&project.root, project.repository.as_ref(), read(project));
-    let written = |file: &Path| match changed.contains(bytes(file)) {
-        true => objects.text(&write.head, file).map(String::into_bytes),
-        false => ignores::on_disk(root, file),
+/// One of Muster's lists of what to keep from agents. A fault must not pass for an empty one.
+pub fn read_list(file: &Path) -> Result<Vec<u8>> {
+    Ok(if file.try_exists()? { std::fs::read(file)? } else { Vec::new() })
+}
+
+/// Runs `write`, which changes a `.gitignore`, and lists each file that comes into view by it, unless `known` has the same.
+pub fn around(
+    project: &Project,
+    checkout: &mut Folder,
+    (objects, known): (&Objects, &TreeId),
+    write: impl FnOnce(&mut Folder) -> Result<()>,
+) -> Result<()> {
+    let (listed, rules) = (read(project)?, project.checkout_rules(Overrides::default())?);
+    let (before, survey) = checkout.list(&rules)?;
+    // Should Muster end during the write, all that is ignored now stays so.
+    let ignored = survey.ignored.iter().chain(&survey.dependencies).map(|path| bytes(path).to_vec());
+    save(project, listed.iter().cloned().chain(ignored))?;
+    write(checkout)?;
+    let is_known = |path: &[u8]| {
+        let same =
+            |(mode, content)| mode == LINK || std::fs::read(project.root.join(as_path(path))).ok() == Some(content);
+        objects.file(known, path).ok().flatten().is_some_and(same)
     };
-    let mut was = ignores::ignoring(root, repository, |file| ignores::on_disk(root, file));
-    let mut will_be = ignores::ignoring(root, repository, written);
-    let newly = ignored.iter().map(PathBuf::as_path).filter(|path| was(path) && !will_be(path));
-    // One that a rule hides again stays listed, since the write may yet be rolled back.
-    let kept = known.iter().map(|path| as_path(path)).filter(|path| root.join(path).symlink_metadata().is_ok());
-    let all: PathSet = newly.chain(kept).map(|path| bytes(path).into()).collect();
-    crate::config::files::write(&file(project), Vec::from_iter(all.iter().cloned()).join(&0))
+    let newly = checkout.list(&rules)?.0.only(|path| !before.contains(path) && !is_known(path));
+    let kept = listed.only(|path| project.root.join(as_path(path)).symlink_metadata().is_ok());
+    save(project, kept.iter().chain(newly.iter()).cloned())
 }
 
-/// Those of `ignored` that only the list keeps out.
-pub fn among(project: &Project, list: &PathSet, ignored: &[PathBuf]) -> Vec<PathBuf> {
-    if list.is_empty() {
-        return Vec::new();
-    }
-    let root = &project.root;
-    let mut has_rule = ignores::ignoring(root, project.repository.as_ref(), |file| ignores::on_disk(root, file));
-    ignored.iter().filter(|path| list.contains(bytes(path)) && !has_rule(path)).cloned().collect()
+/// What to tell the user about those of `ignored` that only the list keeps out.
+pub fn omission(project: &Project, list: &PathSet, ignored: &[PathBuf]) -> Option<(PathBuf, &'static str)> {
+    let mut has_rule = (!list.is_empty()).then(|| ignores::ignoring(&project.root, project.repository.as_ref()))?;
+    let left_out = ignored.iter().filter(|path| list.contains(bytes(path)) && !has_rule(path));
+    let names = Vec::from_iter(left_out.map(|path| path.to_string_lossy()));
+    (!names.is_empty()).then(|| (text::some_of(&names).into(), WHY))
+}
+
+fn save(project: &Project, paths: impl Iterator<Item = Vec<u8>>) -> Result<()> {
+    crate::config::files::write(&file(project), Vec::from_iter(paths).join(&0))
 }
 
 fn bytes(path: &Path) -> &[u8] {
