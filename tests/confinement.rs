@@ -143,7 +143,8 @@ fn a_landed_change_to_the_ignore_files_shows_agents_nothing_new() {
     world.sh(
         "mkdir local; echo SECRET | tee .env local/key sub/deep.log own.log; echo 'sub/*.log' >> .git/info/exclude",
     );
-    world.shell("echo '*.log' | tee .gitignore > .worktreeinclude; echo '!*' > sub/.gitignore", &[]).exits(0);
+    let landed = world.shell("echo '*.log' | tee .gitignore > .worktreeinclude; echo '!*' > sub/.gitignore", &[]);
+    assert_has(landed.exits(0).stderr, "Git no longer ignores .env, local/key, sub/deep.log.");
     world.sh("muster checkpoint restore $(muster checkpoint create now > /dev/null; muster checkpoint list | cut -c1-8) ~/new");
     world.set_variable("MUSTER_HOME", world.home.join("new").display().to_string());
     let look =

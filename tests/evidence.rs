@@ -277,3 +277,17 @@ fn the_measured_result_stands_beside_a_false_claim_and_a_key_goes_to_the_failure
     terminal.press("j\r");
     terminal.sees("▌   22 +         self.assertEqual(rows(4), 5)");
 }
+
+#[test]
+fn assertions_of_one_name_are_told_apart_and_a_buried_failure_reaches_the_agent() {
+    let run = r#"passes() { seq -f 'ok %g should be equal' 500; }; passes
+        printf 'not ok 501 should be equal\n  ---\n    expected: BURIED\n    at: Test.<anonymous> (%s/t.js:%s:4)\n  ...\n' "$PWD" "$(cat line)"
+        passes; printf '# tests 1001\n# pass  1000\n# fail  1\n'; false"#;
+    let world = World::new(&[("run", run), ("line", "26"), ("t.js", "")]);
+    let check = ["--check", "test=sh run", "--repairs", "1"];
+    assert_eq!(world.shell("touch a", &check).json()["verdict"], "no-regressions");
+    assert_eq!(world.run([vec![write("line", "27")]], &check).json()["verdict"], "failed");
+    assert_has(world.model.last("go").last_said(), "expected: BURIED");
+    let terminal = world.open(&["--resume", "2"]);
+    terminal.sees("expected: BURIED");
+}

@@ -116,8 +116,12 @@ fn a_configured_setup_runs_in_each_new_workspace_before_its_first_command() {
     let report = world.shell("cat made; touch a", &["--check", "t=cat made", "--check", "u=cat made"]).exits(0).json();
     assert_eq!([&report["answer"], &report["verification"]["checks"][1]["details"]], ["x\n", "x"]);
     world.configure("workspace.setup = 'echo broken; false'");
-    let report = world.shell("touch b", &["--check", "t=true", "--allow", "network"]).exits(2).json();
+    let report = world.shell("touch b", &["--check", "t=true"]).exits(2).json();
     assert_has(&report["verification"]["checks"][0]["details"], "did not succeed:\\nbroken");
+    assert_eq!((&report["verification"]["checks"][0]["status"], &report["denials"]), (&json!("failed"), &json!([])));
+    world.configure("workspace.setup = 'echo cannot connect; false'");
+    let check = world.shell("touch b", &["--check", "t=true"]).exits(2).json()["verification"]["checks"][0].take();
+    ["cannot connect", "--allow network", r#""status":"blocked""#].iter().for_each(|part| assert_has(&check, part));
 }
 
 #[test]
@@ -305,4 +309,23 @@ fn a_generated_version_file_comes_along_and_any_other_ignored_module_is_named() 
     assert_eq!([&check("app.local")["status"], &check("other.local")["status"]], ["blocked", "failed"]);
     world.configure("workspace.copy = ['/app/local.py']");
     assert_eq!(check("app.local")["status"], "passed");
+}
+
+#[test]
+fn a_change_to_an_extension_module_is_not_verified_without_building_it() {
+    let world =
+        World::new(&[(".gitignore", "*.so\nCargo.lock\n"), ("fast.c", ""), ("test_a.py", "def test_a(): pass")]);
+    world.sh("touch fast.abi3.so; echo pinned > Cargo.lock");
+    assert_eq!(world.shell("cat Cargo.lock; touch notes", &[]).exits(0).json()["answer"], "pinned\n");
+    assert_has(world.shell("echo broken > fast.c", &[]).exits(2).stdout, "lacks fast.abi3.so");
+    world.configure("workspace.setup = 'touch fast.so'");
+    world.shell("echo mended > fast.c", &[]).exits(0);
+}
+
+#[test]
+fn a_comment_among_the_requirements_installs_nothing() {
+    let world = World::new(&[("requirements.txt", "click\n"), (".gitignore", ".venv\n")]);
+    world.sh("python3 -m venv --without-pip .venv");
+    world.shell("printf '# tools\\nclick  # why\\n' > requirements.txt", &["--check", "t=true"]).exits(0);
+    assert_has(world.shell("echo rich >> requirements.txt", &["--check", "t=true"]).exits(2).stdout, "The setup");
 }

@@ -113,6 +113,7 @@ impl Live {
             .verification
             .filter(|run| run.tree == step.head && run.checks.iter().map(|check| &check.spec).eq(&specs));
         let mut cleared = evidence.as_ref().filter(|run| passes(run)).map(|run| run.tree.clone());
+        let withheld = self.workspace().project.withheld()?;
         for _ in 0..=MOST_ROUNDS {
             let moving = self.moving.lock().await;
             if *gate != Gate::Anyway {
@@ -148,7 +149,12 @@ impl Live {
                         self.or_roll_back(self.record_landing(before, checkout, step, selection).await).await?;
                     drop(moving);
                     self.close_rivals().await?;
-                    return self.describe_landing(step, &checkout, evidence).await.map(Landing::Done);
+                    let mut decided = self.describe_landing(step, &checkout, evidence).await?;
+                    let newly = self.workspace().project.withheld()?.only(|path| !withheld.contains(path)).names();
+                    let warning =
+                        format!("Git no longer ignores {}. Agents are still not shown that.", text::some_of(&newly));
+                    decided.caveats.extend((!newly.is_empty()).then_some(warning));
+                    return Ok(Landing::Done(decided));
                 }
             }
         }

@@ -52,7 +52,9 @@ impl Live {
         let is_isolated = self.parent.is_none() && !self.task().options.in_place;
         match is_isolated && (matches!(self.sync(None).await?, Synced::WithConflicts) || is_marked) {
             true => self.send("Resolve the conflicts with my edits.".into()),
-            false => Err(Error::new(format!("task {} does not conflict with your checkout", self.id))),
+            false => Err(Error::new(format!("task {} does not conflict with your checkout", self.id)).hint(
+                "If a file of yours that snapshots leave out is in its way, move that aside or reject the agent's.",
+            )),
         }
     }
 

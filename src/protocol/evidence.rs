@@ -38,6 +38,9 @@ pub struct Failure {
     pub spot: Option<Spot>,
     /// Absent unless the check could run on the base.
     pub age: Option<Age>,
+    /// The start of what the runner said of it. Only the first few have one.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub story: String,
 }
 
 impl Display for Failure {

@@ -50,6 +50,10 @@ pub enum Blocked {
     Write(PathBuf),
     /// An ignored source file of the checkout, from the project's root.
     Ignored(PathBuf),
+    /// The same for a compiled module, of which a copy would go stale.
+    Unbuilt(PathBuf),
+    /// The network, for a setup.
+    Setup,
 }
 
 impl std::fmt::Display for Blocked {
@@ -57,6 +61,11 @@ impl std::fmt::Display for Blocked {
         let (what, setting) = match self {
             Self::Dependencies => ("downloading dependencies".into(), "--allow fetch, or approve the download".into()),
             Self::Network => ("the network".into(), "--allow network, or [permissions] allow = [\"network\"]".into()),
+            Self::Setup => ("the setup's download".into(), "--allow network, or approve it".into()),
+            Self::Unbuilt(path) => {
+                let lack = format!("The workspace lacks {}, which is compiled and which git ignores", path.display());
+                return write!(f, "{lack}. To build it there: [workspace] setup = \"COMMAND\"");
+            }
             Self::Port(port) => (format!("port {port}"), format!("[sandbox] ports = [{port}]")),
             Self::Socket(path) => (format!("the socket {}", path.display()), format!("[sandbox] sockets = [{path:?}]")),
             Self::Read(path) => (format!("reading {}", path.display()), format!("[sandbox] read = [{path:?}]")),

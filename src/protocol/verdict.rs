@@ -203,6 +203,13 @@ impl Check {
         [self.output.trim_end().to_owned()].into_iter().chain(blocked).chain(pinned).collect::<Vec<_>>().join("\n")
     }
 
+    /// What the runner said of the first failures, which a long output may bury.
+    pub fn stories(&self) -> String {
+        let failures = self.tests.iter().flat_map(|tests| &tests.failures).filter(|it| !it.story.is_empty());
+        let is_due = |it: &&super::Failure| it.age != Some(Age::Old) || self.is_already_failing();
+        failures.filter(is_due).map(|failure| format!("{}\n\n", failure.story)).collect()
+    }
+
     /// It has yet to run before the tree can be verified.
     pub fn is_owed(&self) -> bool {
         self.state == CheckState::Cancelled

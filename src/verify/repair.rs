@@ -39,7 +39,10 @@ pub fn note(verification: &Verification, wanted: Wanted) -> Option<String> {
         for failure in check.tests.iter().flat_map(|tests| &tests.failures).take(FAILURES_NAMED) {
             write!(note, "\n- {failure}").ok()?;
         }
-        write!(note, "\n{}", text::abridge(&check.details(), OUTPUT_SENT / failed.len())).ok()?;
+        let (details, room) = (check.details(), OUTPUT_SENT / failed.len());
+        let stories = if details.len() > room { check.stories() } else { String::new() };
+        let stories = text::abridge(&stories, room * 2 / 3);
+        write!(note, "\n{stories}{}", text::abridge(&details, room.saturating_sub(stories.len()))).ok()?;
     }
     let flags: String = verification.all_flags().map(|flag| format!("\n- {flag}")).collect();
     if wanted == Wanted::Everything && !flags.is_empty() {

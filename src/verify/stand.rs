@@ -68,7 +68,10 @@ impl<'a> Stand<'a> {
             read(Box::new(move |files| results::read(&output, files))).await?
         };
         if check.tests.is_none() && (command::is_for_tests(&spec.name, &spec.command) || spec.command.contains("xml")) {
-            let reports = workspace.xml_files(began).await?;
+            let mut reports = workspace.xml_files(began).await?;
+            for report in &mut reports {
+                *report = workspace.without_secrets(std::mem::take(report)).await?;
+            }
             check.tests = read(Box::new(move |files| results::junit::read(&reports, files))).await?;
         }
         if let Some(tests) = check.tests.as_mut().filter(|tests| !tests.failures.is_empty()) {
@@ -78,12 +81,16 @@ impl<'a> Stand<'a> {
             };
             tests.is_cut_short |= run.project.with_objects(goes_on).await?;
         }
-        check.state = match (exit.ending, blocked) {
-            (Ending::Code(0), _) => CheckState::Passed,
+        let unbuilt = if exit.ending.is_success() { self.unbuilt_for(&spec.command).await? } else { None };
+        check.state = match (exit.ending, blocked.or(unbuilt)) {
+            (Ending::Code(0), None) => CheckState::Passed,
             (_, Some(blocked)) => CheckState::Blocked(blocked),
             (Ending::TimedOut, _) => CheckState::TimedOut,
             (Ending::NotStarted, _) => CheckState::CouldNotRun,
-            (Ending::Code(_), _) if lacks_its_program(&spec.command, &check.output) => CheckState::CouldNotRun,
+            (Ending::Code(_), _) if lacks_its_program(&spec.command, &check.output) => {
+                check.output += "Install it, or name the project's checks under [checks] in .muster.toml.";
+                CheckState::CouldNotRun
+            }
             _ => CheckState::Failed,
         };
         run.store.record_check(
@@ -93,6 +100,17 @@ impl<'a> Stand<'a> {
             check,
             self.tree == run.change.head,
         )
+    }
+
+    /// A pass of Python's tests says nothing of a change to an extension module that was never built.
+    async fn unbuilt_for(&self, command: &str) -> Result<Option<Blocked>> {
+        if !["pytest", "unittest"].iter().any(|runner| command.contains(runner)) {
+            return Ok(None);
+        }
+        let (base, tree) = (self.run.change.base.clone(), self.tree.clone());
+        let changed = self.run.project.with_objects(move |objects| objects.changed_paths(&base, &tree)).await?;
+        let is_native = |path: &String| pattern!(r"\.([ch](pp|xx|c)?|pyx|pxd|rs)$").is_match(path);
+        if changed.names().iter().any(is_native) { self.workspace.unbuilt().await } else { Ok(None) }
     }
 
     /// Tries again after fetching dependencies, or with the network, where that is what it lacked and is allowed.

@@ -3,7 +3,7 @@
 use super::folder::Folder;
 use super::{Objects, Project};
 use crate::process::Plan;
-use crate::protocol::{Context, Openings, Result, TreeId};
+use crate::protocol::{Blocked, Context, Openings, Result, TreeId};
 use cap_std::fs::Dir;
 use ignore::gitignore::GitignoreBuilder;
 use std::io::Write;
@@ -12,8 +12,8 @@ use std::path::{Component, Path, PathBuf};
 /// Not `.env.production`: no test should meet that.
 pub const ENV_FILES: [&str; 6] =
     [".env", ".env.local", ".env.test", ".env.test.local", ".env.development", ".env.development.local"];
-/// Installing a Python project writes one of these, and importing it needs that. It holds no secret, and no code under test.
-const VERSION_FILES: [&str; 4] = ["_version.py", "version.py", "__version__.py", "_scm_version.py"];
+/// Tools write these, and a project does not build alike without them. They hold no secret, and no code under test.
+const ALWAYS: [&str; 5] = ["Cargo.lock", "_version.py", "version.py", "__version__.py", "_scm_version.py"];
 pub const INCLUDE_FILE: &str = ".worktreeinclude";
 const LANDED_INCLUDES: &str = "landed-includes";
 
@@ -82,7 +82,7 @@ fn patterns(text: &str) -> impl Iterator<Item = &str> {
 fn chosen(project: &Project, patterns: &[String]) -> Result<Vec<PathBuf>> {
     let included = includes(project);
     let own = patterns.iter().chain(included.iter().filter(|(_, is_users)| *is_users).map(|(line, _)| line));
-    let lines = Vec::from_iter(VERSION_FILES.into_iter().chain(own.map(String::as_str)));
+    let lines = Vec::from_iter(ALWAYS.into_iter().chain(own.map(String::as_str)));
     let mut builder = GitignoreBuilder::new(".");
     lines.iter().for_each(|line| _ = builder.add_line(None, line));
     let (matcher, ignored) = (builder.build()?, project.fresh_survey()?.ignored);
@@ -101,7 +101,7 @@ fn chosen(project: &Project, patterns: &[String]) -> Result<Vec<PathBuf>> {
 }
 
 /// An ignored source file of the checkout that `output` says cannot be imported, and that `files` lacks.
-pub fn missed(project: &Project, files: &Path, output: &str) -> Option<PathBuf> {
+pub fn missed(project: &Project, files: &Path, output: &str) -> Option<Blocked> {
     let import =
         pattern!(r#"(?:No module named|cannot import name|Cannot find module|resolve import) ['"][./]*([\w./-]+)['"]"#);
     let names = Vec::from_iter(import.captures_iter(output).take(20).map(|found| found[1].to_owned()));
@@ -112,8 +112,27 @@ pub fn missed(project: &Project, files: &Path, output: &str) -> Option<PathBuf> 
         let is_it = |module: &Path, name: &String| module.ends_with(name) || module.ends_with(name.replace('.', "/"));
         module.is_some_and(|module| names.iter().any(|name| path.ends_with(name) || is_it(Path::new(&*module), name)))
     };
-    let ignored = if names.is_empty() { Vec::new() } else { project.survey().ignored };
-    ignored.into_iter().filter(is_named).find(|path| files.join(path).symlink_metadata().is_err())
+    let path = (!names.is_empty()).then(|| lacking(project, files, is_named))??;
+    Some(if is_compiled(&path) { Blocked::Unbuilt(path) } else { Blocked::Ignored(path) })
+}
+
+/// A compiled module of the checkout that `files` lacks. Tests often skip themselves without it.
+pub fn unbuilt(project: &Project, files: &Path) -> Option<Blocked> {
+    lacking(project, files, |path| is_compiled(path)).map(Blocked::Unbuilt)
+}
+
+fn is_compiled(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "so" || extension == "node")
+}
+
+fn lacking(project: &Project, files: &Path, is_it: impl Fn(&PathBuf) -> bool) -> Option<PathBuf> {
+    // A setup may build `a.so` for the checkout's `a.abi3.so`.
+    let is_built = |path: &Path| {
+        let mut siblings = files.join(parent(path)).read_dir().into_iter().flatten().flatten().map(|it| it.path());
+        is_compiled(path) && siblings.any(|it| is_compiled(&it) && it.file_prefix() == path.file_prefix())
+    };
+    let mut ignored = project.survey().ignored.into_iter().filter(is_it);
+    ignored.find(|path| files.join(path).symlink_metadata().is_err() && !is_built(path))
 }
 
 /// A copy that is newer than its original is the task's own by now.

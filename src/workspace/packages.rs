@@ -79,7 +79,14 @@ impl Install {
     pub fn fingerprint(&self, read: impl Fn(&Path) -> Option<Vec<u8>>) -> String {
         let mut digest = Sha256::new();
         for (file, content) in self.manifests.iter().chain([&self.lock]).filter_map(|file| Some((file, read(file)?))) {
-            if !file.ends_with("package.json") {
+            if file.ends_with("requirements.txt") {
+                let text = crate::protocol::text::decode(&content);
+                let lines = text.lines().map(|line| line.split(" #").next().unwrap_or(line).trim());
+                lines
+                    .filter(|line| !line.is_empty() && !line.starts_with('#'))
+                    .for_each(|line| digest.update(format!("{line}\n")));
+                continue;
+            } else if !file.ends_with("package.json") {
                 digest.update(content);
                 continue;
             }

@@ -40,6 +40,13 @@ impl Workspace {
         task: &TaskHandle,
     ) -> Result<Option<Ran>> {
         let (stale, is_new) = self.on_site(|site| Ok((site.stale_installs(), site.take_is_new()))).await?;
+        // A setup of the user's may also compile, and a compiler's error is no reason to ask.
+        let is_own = configured.is_some();
+        let may_lack_network = |exit: &Exit| {
+            let sign =
+                pattern!(r"(?i-u)network|connect|download|fetch|resol|offline|https?:|registry|distribution|EAI_");
+            exit.ending != Ending::Code(127) && (!is_own || sign.is_match(&exit.output))
+        };
         let steps = match configured {
             Some(command) if command.trim().is_empty() || (stale.is_empty() && !is_new) => Vec::new(),
             Some(command) => vec![(job(&command, "".as_ref()), Reach::RunsCode)],
@@ -54,10 +61,17 @@ impl Workspace {
             if offline.as_ref().is_some_and(|exit| exit.ending.is_success()) {
                 continue;
             }
-            let (mut exit, blocked) = match self.run_online(plan, job, *reach, task).await {
-                Ok(exit) if exit.ending.is_success() => continue,
-                Ok(exit) => (exit, None),
-                Err(denial) => (Exit::new(Ending::Code(1), &denial.to_string(), 0), Some(Blocked::Dependencies)),
+            let (mut exit, blocked) = match offline {
+                Some(exit) if !may_lack_network(&exit) => (exit, None),
+                offline => match self.run_online(plan, job, *reach, task).await {
+                    Ok(exit) if exit.ending.is_success() => continue,
+                    Ok(exit) => (exit, None),
+                    Err(denial) => {
+                        let output = format!("{}{denial}", offline.map(|exit| exit.output).unwrap_or_default());
+                        let blocked = if *reach == Reach::RunsCode { Blocked::Setup } else { Blocked::Dependencies };
+                        (Exit::new(Ending::Code(1), &output, 0), Some(blocked))
+                    }
+                },
             };
             exit.output = format!("The setup `{}` did not succeed:\n{}", job.command, exit.output);
             return Ok(Some(Ran { exit, blocked }));

@@ -168,6 +168,7 @@ impl App {
     /// That of the checks which have newly failed, or are running.
     fn output_lines(&self, width: usize) -> Vec<Line<'static>> {
         let (theme, checks) = (&self.theme, self.shown_checks().map_or(&[][..], |run| &run.checks));
+        let is_buried = |check: &Check| check.output.lines().nth(100).is_some() && !check.stories().is_empty();
         let output = |check: &Check| {
             let is_told = check.is_already_failing() && check.tests.is_some();
             let shown = match check.state {
@@ -178,7 +179,9 @@ impl App {
                     .last()
                     .map(|line| text::headline(line, width.saturating_sub(4)))
                     .unwrap_or_default(),
-                _ if (check.has_failed() && !is_told) || self.unfolded.details => check.details(),
+                _ if self.unfolded.details => check.details(),
+                CheckState::Failed if !is_told && is_buried(check) => check.stories(),
+                _ if check.has_failed() && !is_told => check.details(),
                 _ => Check { pinned: check.pinned.clone(), ..Check::default() }.details(),
             };
             let title =

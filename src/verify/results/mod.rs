@@ -12,6 +12,8 @@ use std::path::{Path, PathBuf};
 
 const MOST_FAILURES: usize = 500;
 const LONGEST_STORY: usize = 64 << 10;
+const KEPT_STORIES: usize = 5;
+const KEPT_OF_STORY: usize = 1500;
 
 /// What one runner's reader found. A failure comes with the text that tells of it.
 #[derive(Default)]
@@ -89,7 +91,14 @@ fn combine<'a>(readings: impl Iterator<Item = (&'a str, Reading)>, files: &Files
         sum.is_cut_short |= tests.is_cut_short;
         for (failure, story) in tests.failures.into_iter().zip(stories).take(MOST_FAILURES - sum.failures.len()) {
             let spot = locate(&story, &files.dir.join(scope), &failure.suite, files.root, &paths);
-            sum.failures.push(Failure { suite: format!("{scope} {}", failure.suite).trim().into(), spot, ..failure });
+            let kept = if sum.failures.len() < KEPT_STORIES { KEPT_OF_STORY } else { 0 };
+            let story = story[..story.floor_char_boundary(kept)].trim().into();
+            sum.failures.push(Failure {
+                suite: format!("{scope} {}", failure.suite).trim().into(),
+                spot,
+                story,
+                ..failure
+            });
         }
     }
     sum

@@ -46,7 +46,9 @@ pub fn built_in(output: &str) -> Option<Reading> {
     pattern!(r"(?m)^[#ℹ] (\w+) +(\d+)$").captures_iter(output).for_each(|found| reading.add(&found[1], &found[2]));
     for (heading, story) in sections(output, pattern!(r"(?m)^ *(not )?ok \d+ (?:- )?(.*)$")) {
         if heading.get(1).is_some() && !story.contains("subtestsFailed") && !heading[2].contains("# TODO") {
-            let file = pattern!(r"location: '.*/(.*?):").captures(story);
+            // tape names an assertion only by its kind, so its line must tell it from the others.
+            let of_tape = || pattern!(r"(?m)^ +at: .*/(.*?:\d+):\d+\)?$").captures(story);
+            let file = pattern!(r"location: '.*/(.*?):").captures(story).or_else(of_tape);
             reading.fail(file.as_ref().map_or("", |file| &file[1]), &heading[2], story);
         }
     }
