@@ -263,3 +263,10 @@ fn plan_mode_allows_only_the_further_tools_that_look() {
         .map(|result| result.contains("plan mode allows only reading"));
     assert_eq!(Vec::from_iter(refused), [vec![true; 7], vec![false]].concat());
 }
+
+#[test]
+fn a_memo_that_the_user_has_named_is_read_by_that_name() {
+    let world = World::new(&[]);
+    world.put_home("muster/memos/To do_2.md", "Marmalade");
+    assert_has(&world.results(vec![uses("memos", json!({"path": "To do_2.md"}))], &[])[0], "Marmalade");
+}

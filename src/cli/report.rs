@@ -99,9 +99,12 @@ impl Report {
         if self.is_applied {
             say(format!("Task {id}: {verdict}. Applied {stat}. To take it back: muster task undo {id}"));
         } else if task.has_pending_change() {
-            say(format!(
-                "Task {id}: {verdict}. Not applied: {stat}. Review with `muster task diff {id}`, then `muster task accept {id}`."
-            ));
+            let next = if self.verdict == Verdict::Failed {
+                String::new()
+            } else {
+                format!(", then `muster task accept {id}`")
+            };
+            say(format!("Task {id}: {verdict}. Not applied: {stat}. Review with `muster task diff {id}`{next}."));
         } else if self.is_session_ok {
             say(format!("Task {id}: {verdict}. No file changed."));
         }

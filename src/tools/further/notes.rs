@@ -73,7 +73,12 @@ fn with_vault(
 async fn memos(arguments: Value, context: &Context) -> Result<Outcome> {
     let folder = context.kit.paths.memos();
     blocking(move || match (Notes::below(&folder), arguments["path"].as_str(), arguments["query"].as_str()) {
-        (notes, Some(path), _) => notes.read(serde_json::json!({"path": id_of(path.trim_end_matches(".md")), "offset": arguments["offset"].as_u64().unwrap_or(0)})),
+        (notes, Some(path), _) => {
+            let offset = arguments["offset"].as_u64().unwrap_or(0);
+            let read = |path: &str| notes.read(serde_json::json!({"path": path, "offset": offset}));
+            // By its file's name, or by its title.
+            read(path).or_else(|_| read(&id_of(path)))
+        }
         (notes, _, Some(query)) => Ok(notes.search(query)),
         (notes, ..) => Ok(notes.list(&arguments)),
     })
