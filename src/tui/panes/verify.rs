@@ -168,7 +168,7 @@ impl App {
     /// That of the checks which have newly failed, or are running.
     fn output_lines(&self, width: usize) -> Vec<Line<'static>> {
         let (theme, checks) = (&self.theme, self.shown_checks().map_or(&[][..], |run| &run.checks));
-        let is_buried = |check: &Check| check.output.lines().nth(100).is_some() && !check.stories().is_empty();
+        let is_buried = |check: &Check| check.output.len() > 4000 && !check.stories().is_empty();
         let output = |check: &Check| {
             let is_told = check.is_already_failing() && check.tests.is_some();
             let shown = match check.state {

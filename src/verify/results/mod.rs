@@ -92,7 +92,11 @@ fn combine<'a>(readings: impl Iterator<Item = (&'a str, Reading)>, files: &Files
         for (failure, story) in tests.failures.into_iter().zip(stories).take(MOST_FAILURES - sum.failures.len()) {
             let spot = locate(&story, &files.dir.join(scope), &failure.suite, files.root, &paths);
             let kept = if sum.failures.len() < KEPT_STORIES { KEPT_OF_STORY } else { 0 };
-            let story = story[..story.floor_char_boundary(kept)].trim().into();
+            // The last one runs on into the summary, and into tables of coverage or timings.
+            let end = pattern!(r"(?-u)\n(={5,} |-{5,} [a-z]|1\.\.\d)")
+                .find(&story)
+                .map_or(kept, |rule| rule.start().min(kept));
+            let story = story[..story.floor_char_boundary(end)].trim().into();
             sum.failures.push(Failure {
                 suite: format!("{scope} {}", failure.suite).trim().into(),
                 spot,
@@ -149,6 +153,21 @@ mod tests {
         ($name:literal) => {
             include_str!(concat!("samples/", $name, ".txt"))
         };
+    }
+
+    #[test]
+    fn a_failures_story_ends_before_the_tables_that_follow() {
+        let output = sample!("pytest").replacen(
+            "\n=========================== short",
+            "\n------- benchmark: 1 test -------\n=========================== short",
+            1,
+        );
+        assert!(output.contains("benchmark"));
+        let tests = read(&output, &Files { root: Path::new(""), dir: Path::new(""), all: &Vec::new }).unwrap();
+        assert!(
+            tests.failures.iter().all(|it| it.story.contains("\nE ") && !it.story.contains("benchmark")),
+            "{tests:?}"
+        );
     }
 
     #[test]
