@@ -85,7 +85,7 @@ impl Workspace {
         unready.iter().for_each(|failure| exit.output = format!("[{}]\n{}", failure.exit.output.trim(), exit.output));
         let diagnose = || {
             let lacks_packages = !plan.has_network && setup::lacks_node_modules(&plan.layout.files, &job.dir, &exit);
-            let missed = || super::furnish::missed(&self.project, &plan.layout.files, &exit.output);
+            let missed = || super::lacks::missed(&self.project, &plan.layout.files, &exit.output);
             process::diagnose(&plan, &job.command, &exit.output)
                 .or_else(missed)
                 .or(lacks_packages.then_some(Blocked::Dependencies))
@@ -96,7 +96,7 @@ impl Workspace {
     /// A compiled module that the checkout has, and its commands have not.
     pub async fn unbuilt(&self) -> Result<Option<Blocked>> {
         let (project, plan) = (self.project.clone(), self.plan().await?);
-        blocking(move || Ok(super::furnish::unbuilt(&project, &plan.layout.files))).await
+        blocking(move || Ok(super::lacks::unbuilt(&project, &plan.layout.files))).await
     }
 
     /// A sandbox for the external agent `name`, in place of any that one had. Its job talks through `stream`.

@@ -11,6 +11,7 @@ mod folder;
 mod furnish;
 mod git;
 mod ignores;
+mod lacks;
 mod merge;
 mod mirror;
 mod needs;
