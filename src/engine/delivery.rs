@@ -3,8 +3,8 @@
 use super::Live;
 use crate::process::Terminal;
 use crate::protocol::{
-    Answer, Branched, Change, Decided, Delivery, Error, Gate, Landing, Outside, Permission, Proposal, Request, Result,
-    Selection, Tone, TreeId, Verdict, Verification, text,
+    Answer, Branched, Change, Conflict, Decided, Delivery, Error, Gate, Landing, Outside, Permission, Proposal,
+    Request, Result, Selection, Tone, TreeId, Verdict, Verification, text,
 };
 use crate::store::{Landed, Posting};
 use crate::tools::Decision;
@@ -68,7 +68,7 @@ impl Live {
         let decided = match self.deliver(selection, delivery, Gate::Checked(vec![Verdict::Verified])).await? {
             // The user's side may be an ignored file, which is not for a model to read.
             Landing::Conflict(conflicts) => {
-                let files = text::some_of(&Vec::from_iter(conflicts.iter().map(|conflict| &conflict.path)));
+                let files = Conflict::files(&conflicts);
                 return Err(Error::new(format!(
                     "nothing was committed: the change overlaps the user's edits in {files}"
                 )));

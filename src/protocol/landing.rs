@@ -45,7 +45,7 @@ impl Landing {
                 Err(Error::new(message).hint("Mend that, or pass --anyway.").kind(ErrorKind::Checks))
             }
             Self::Conflict(conflicts) => {
-                let files = text::some_of(&Vec::from_iter(conflicts.iter().map(|conflict| &conflict.path)));
+                let files = Conflict::files(&conflicts);
                 let shown: String =
                     conflicts.iter().take(3).map(|it| format!("\n{}:\n{}", it.path, it.excerpt)).collect();
                 Err(Error::new(format!("nothing was accepted: the change overlaps other edits in {files}"))
@@ -71,6 +71,13 @@ pub struct Conflict {
     pub path: String,
     /// Both sides between conflict markers, or words where markers do not fit.
     pub excerpt: String,
+}
+
+impl Conflict {
+    /// As a phrase.
+    pub fn files(all: &[Self]) -> String {
+        text::some_of(&Vec::from_iter(all.iter().map(|conflict| &conflict.path)))
+    }
 }
 
 /// How a task's work goes into git.

@@ -5,7 +5,9 @@ use super::app::Focus;
 use super::overlay::{Choice, choice};
 use super::panes::Pane;
 use super::review::Range;
-use crate::protocol::{Delivery, Gate, Landing, Mark, Result, Selection, Stat, Task, TaskId, Tone, Verdict, text};
+use crate::protocol::{
+    Conflict, Delivery, Gate, Landing, Mark, Result, Selection, Stat, Task, TaskId, Tone, Verdict, text,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extent {
@@ -149,13 +151,8 @@ impl App {
                 Landing::Conflict(conflicts) => {
                     let facts =
                         conflicts.iter().take(3).map(|it| (Tone::Warning, format!("{}\n{}", it.path, it.excerpt)));
-                    let more = conflicts
-                        .get(3..)
-                        .filter(|rest| !rest.is_empty())
-                        .map(|rest| Vec::from_iter(rest.iter().map(|it| &it.path)));
-                    let facts = facts
-                        .chain(more.map(|paths| (Tone::Warning, format!("Also in {}.", text::some_of(&paths)))))
-                        .collect();
+                    let more = conflicts.get(3..).filter(|rest| !rest.is_empty()).map(Conflict::files);
+                    let facts = facts.chain(more.map(|files| (Tone::Warning, format!("Also in {files}.")))).collect();
                     let resolve = choice("hand it to the agent", move |app| app.command(app.client.resolve(id)));
                     ("Nothing was written: the change overlaps your edits.", facts, vec![resolve])
                 }

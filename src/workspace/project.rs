@@ -1,6 +1,6 @@
 //! One checkout, and what Muster keeps for it: the object store and the pool.
 
-use super::folder::{Folder, Survey, as_path};
+use super::folder::{Folder, PathSet, Survey, as_path};
 use super::ignores::{self, Overrides, Rules};
 use super::pool::Lease;
 use super::repository::Repository;
@@ -142,7 +142,7 @@ impl Project {
     }
 
     /// The files that agents may not see, although no rule ignores them any more.
-    pub fn withheld(&self) -> Result<super::PathSet> {
+    pub fn withheld(&self) -> Result<PathSet> {
         withheld::read(self)
     }
 
@@ -289,16 +289,17 @@ impl Project {
         Layout { files, checkout: self.root.clone(), home, tmp, git, venv, user_home, private: self.paths.private() }
     }
 
-    pub(super) fn checkout_rules(&self, mut overrides: Overrides) -> Result<Rules> {
-        overrides.ignored.extend(self.withheld()?.iter().cloned());
+    pub(super) fn checkout_rules(&self, mut overrides: Overrides, withheld: &PathSet) -> Result<Rules> {
+        overrides.ignored.extend(withheld.iter().cloned());
         let mut rules = self.rules(overrides);
         self.repository.iter().try_for_each(|repository| repository.add_index(&mut rules)).map(|()| rules)
     }
 
     fn scan(&self, checkout: &mut Folder, also: &Overrides) -> Result<TreeId> {
         self.repository.iter().try_for_each(|repository| repository.link_objects(&self.history()))?;
-        let tree = checkout.scan(&self.checkout_rules(also.clone())?)?;
-        let left_out = withheld::omission(self, &self.withheld()?, &checkout.survey.ignored);
+        let withheld = self.withheld()?;
+        let tree = checkout.scan(&self.checkout_rules(also.clone(), &withheld)?)?;
+        let left_out = withheld::omission(self, &withheld, &checkout.survey.ignored);
         checkout.survey.omissions.extend(left_out);
         checkout.save_manifest()?;
         Ok(tree)

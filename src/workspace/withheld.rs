@@ -27,7 +27,8 @@ pub fn around(
     (objects, known): (&Objects, &TreeId),
     write: impl FnOnce(&mut Folder) -> Result<()>,
 ) -> Result<()> {
-    let (listed, rules) = (read(project)?, project.checkout_rules(Overrides::default())?);
+    let listed = read(project)?;
+    let rules = project.checkout_rules(Overrides::default(), &listed)?;
     let (before, survey) = checkout.list(&rules)?;
     // Should Muster end during the write, all that is ignored now stays so.
     let ignored = survey.ignored.iter().chain(&survey.dependencies).map(|path| bytes(path).to_vec());

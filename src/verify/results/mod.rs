@@ -92,11 +92,7 @@ fn combine<'a>(readings: impl Iterator<Item = (&'a str, Reading)>, files: &Files
         for (failure, story) in tests.failures.into_iter().zip(stories).take(MOST_FAILURES - sum.failures.len()) {
             let spot = locate(&story, &files.dir.join(scope), &failure.suite, files.root, &paths);
             let kept = if sum.failures.len() < KEPT_STORIES { KEPT_OF_STORY } else { 0 };
-            // The last one runs on into the summary, and into tables of coverage or timings.
-            let end = pattern!(r"(?-u)\n(={5,} |-{5,} [a-z]|1\.\.\d)")
-                .find(&story)
-                .map_or(kept, |rule| rule.start().min(kept));
-            let story = story[..story.floor_char_boundary(end)].trim().into();
+            let story = opening(&story, kept).into();
             sum.failures.push(Failure {
                 suite: format!("{scope} {}", failure.suite).trim().into(),
                 spot,
@@ -106,6 +102,12 @@ fn combine<'a>(readings: impl Iterator<Item = (&'a str, Reading)>, files: &Files
         }
     }
     sum
+}
+
+/// At most `limit` bytes. The last failure's text runs on into the summary, and into tables of coverage or timings.
+fn opening(story: &str, limit: usize) -> &str {
+    let rule = (limit > 0).then(|| pattern!(r"(?-u)\n(={5,} |-{5,} [a-z]|1\.\.\d)").find(story)).flatten();
+    story[..story.floor_char_boundary(rule.map_or(limit, |rule| rule.start().min(limit)))].trim()
 }
 
 /// The first line of the project that a failure's text names.
