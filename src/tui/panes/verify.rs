@@ -168,7 +168,7 @@ impl App {
     /// That of the checks which have newly failed, or are running.
     fn output_lines(&self, width: usize) -> Vec<Line<'static>> {
         let (theme, checks) = (&self.theme, self.shown_checks().map_or(&[][..], |run| &run.checks));
-        let is_buried = |check: &Check| check.output.len() > 4000 && !check.stories().is_empty();
+        let buried = |check: &Check| (check.output.len() > 4000).then(|| check.stories()).filter(|it| !it.is_empty());
         let output = |check: &Check| {
             let is_told = check.is_already_failing() && check.tests.is_some();
             let shown = match check.state {
@@ -180,7 +180,9 @@ impl App {
                     .map(|line| text::headline(line, width.saturating_sub(4)))
                     .unwrap_or_default(),
                 _ if self.unfolded.details => check.details(),
-                CheckState::Failed if !is_told && is_buried(check) => check.stories(),
+                CheckState::Failed if !is_told && let Some(output) = buried(check) => {
+                    Check { output, pinned: check.pinned.clone(), ..Check::default() }.details()
+                }
                 _ if check.has_failed() && !is_told => check.details(),
                 _ => Check { pinned: check.pinned.clone(), ..Check::default() }.details(),
             };
