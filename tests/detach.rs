@@ -203,6 +203,26 @@ fn a_second_workstation_answers_the_firsts_requests_and_sees_it_die() {
 }
 
 #[test]
+fn a_dead_musters_task_is_recovered_though_its_lock_outlasts_its_socket() {
+    let world = World::new(&[]);
+    world.model.script("go", [vec![call("bash", json!({"command": "true", "network": true}))]]);
+    let first = world.open(&["go"]);
+    first.sees("wants to use the network");
+    let second = world.open(&["--resume", "1"]);
+    second.sees("wants to use the network");
+
+    second.signal_both(Signal::STOP);
+    first.crash();
+    let lock = std::fs::File::open(world.home.join("muster/locks/task-1")).unwrap();
+    lock.lock().unwrap();
+    second.signal_both(Signal::CONT);
+    second.loses("wants to use the network");
+    assert!(!second.has_within("Muster ended during this turn", 1));
+    lock.unlock().unwrap();
+    second.sees("Muster ended during this turn");
+}
+
+#[test]
 fn only_attach_returns_to_a_workstation_without_a_sandbox() {
     let world = World::new(&[]);
     let _gate = halfway(&world, vec![]);

@@ -78,7 +78,7 @@ impl Engine {
                 Reply::Console(())
             }
             Command::LetGo { task } => Reply::LetGo(self.let_go(task).await?),
-            Command::Recover {} => Reply::Recover(self.recover_orphans().await?),
+            Command::Recover { ended } => Reply::Recover(self.recover_after(ended).await?),
             Command::Announce {} => {
                 self.announce();
                 Reply::Announce(())

@@ -53,11 +53,10 @@ impl Engine {
     }
 
     fn lock(&self, id: TaskId) -> Result<File> {
-        let path = self.lock_file(id);
-        let file = File::options().write(true).create(true).truncate(false).open(&path)?;
+        let file = File::options().write(true).create(true).truncate(false).open(self.lock_file(id))?;
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => {
-                let owner = ProcessId(std::fs::read_to_string(path)?.trim().parse().unwrap_or_default());
+                let owner = self.last_owner(id).unwrap_or(ProcessId(0));
                 let error =
                     Error::new(format!("task {id} is open in another Muster")).kind(ErrorKind::Elsewhere(owner));
                 Err(error.hint("Act on it there, or close it there first."))
@@ -71,10 +70,13 @@ impl Engine {
 
     pub(super) fn is_open_elsewhere(&self, id: TaskId) -> bool {
         // Trying its lock would turn away a process that wants it at this moment.
-        let owner =
-            std::fs::read_to_string(self.lock_file(id)).ok().and_then(|text| text.trim().parse().ok()).map(ProcessId);
         let is_alive = |owner: ProcessId| owner != self.setup.process && self.setup.paths.presence(owner).is_some();
-        owner.is_some_and(is_alive) && self.store.claimed_tasks().is_ok_and(|claimed| claimed.contains(&id))
+        self.last_owner(id).is_some_and(is_alive)
+            && self.store.claimed_tasks().is_ok_and(|claimed| claimed.contains(&id))
+    }
+
+    fn last_owner(&self, id: TaskId) -> Option<ProcessId> {
+        std::fs::read_to_string(self.lock_file(id)).ok()?.trim().parse().ok().map(ProcessId)
     }
 
     fn lock_file(&self, id: TaskId) -> std::path::PathBuf {
@@ -121,6 +123,18 @@ impl Engine {
             locked(&self.tasks).remove(&live.id);
         }
         outcome
+    }
+
+    /// The kernel closes a dead process's files one by one, so its sockets can go before its locks.
+    pub(super) async fn recover_after(self: &Arc<Self>, ended: ProcessId) -> Result<()> {
+        for _ in 0..200 {
+            self.recover_orphans().await?;
+            if !self.store.claimed_tasks()?.into_iter().any(|id| self.last_owner(id) == Some(ended)) {
+                break;
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
+        Ok(())
     }
 
     pub(super) async fn recover_orphans(self: &Arc<Self>) -> Result<()> {

@@ -26,8 +26,15 @@ pub enum Purpose {
     /// Commands for the tasks that the process owns.
     Owner,
     Screen(Claim),
-    /// Events, towards whichever side is a workstation. This is the caller's project.
-    News(Option<PathBuf>),
+    /// Events, towards whichever side is a workstation. This is the caller.
+    News(Peer),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Peer {
+    pub process: ProcessId,
+    /// Only a workstation has one.
+    pub project: Option<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]

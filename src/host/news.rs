@@ -1,11 +1,11 @@
 //! Carries each process's events to the workstations of the same project.
 
 use super::Host;
-use super::line::{self, Purpose, Reader, Writer};
+use super::line::{self, Peer, Purpose, Reader, Writer};
 use crate::protocol::{Approval, Event, Request, TaskId};
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -25,21 +25,19 @@ impl Host {
         {
             let (host, events) = (self.clone(), self.engine.subscribe(0));
             tokio::spawn(self.feeds.track_future(async move {
-                if let Ok(Some((reader, writer))) =
-                    line::dial(&host.paths, process, Purpose::News(host.presence.project.clone())).await
-                {
-                    host.exchange_news(reader, writer, presence.project, events).await;
+                let caller = Peer { process: host.process, project: host.presence.project.clone() };
+                if let Ok(Some((reader, writer))) = line::dial(&host.paths, process, Purpose::News(caller)).await {
+                    host.exchange_news(reader, writer, Peer { process, project: presence.project }, events).await;
                 }
             }));
         }
     }
 
-    /// `project` is the other side's, if that is a workstation.
     pub(super) async fn exchange_news(
         &self,
         mut reader: Reader,
         mut writer: Writer,
-        project: Option<PathBuf>,
+        peer: Peer,
         mut events: UnboundedReceiver<(u64, Event)>,
     ) {
         let (mut roll_call, mut asked, mut has_heard) = (self.roll_call.subscribe(), HashSet::new(), false);
@@ -65,7 +63,7 @@ impl Host {
             loop {
                 let news = tokio::select! {
                     biased;
-                    Some((_, event)) = events.recv() => match &project {
+                    Some((_, event)) = events.recv() => match &peer.project {
                         Some(project) if concerns(&event, project, &mut tasks) => News::Event(event.into()),
                         _ => continue,
                     },
@@ -86,7 +84,7 @@ impl Host {
         // It may have been killed.
         asked.into_iter().for_each(|approval| self.tell(Event::Settled { approval }));
         if has_heard && !self.leaving.is_cancelled() {
-            drop(self.engine.recover());
+            drop(self.engine.recover(peer.process));
         }
     }
 

@@ -25,9 +25,7 @@ impl Host {
         let hello: Hello = reader.next().await.filter(|hello: &Hello| hello.secret == self.presence.secret)?;
         let super::Callers { screens, is_closing, .. } = *self.callers.borrow();
         match hello.purpose {
-            Purpose::News(project) => {
-                self.exchange_news(reader, writer, project, self.engine.subscribe(Client::NOW)).await
-            }
+            Purpose::News(peer) => self.exchange_news(reader, writer, peer, self.engine.subscribe(Client::NOW)).await,
             Purpose::Owner if !is_closing => {
                 let _seat = self.count(|callers| &mut callers.commands);
                 self.answer(reader, writer, &self.engine).await

@@ -162,8 +162,8 @@ commands! {
     update_catalogue: UpdateCatalogue { folder: PathBuf } -> usize;
     /// Whichever process owns the task lets go of it, unless it is at work.
     let_go: LetGo { task: TaskId } -> ();
-    /// Recovers the tasks whose process has died.
-    recover: Recover {} -> ();
+    /// Recovers the tasks whose process has died, of which `ended` is one.
+    recover: Recover { ended: ProcessId } -> ();
     /// Publishes the present state afresh: open tasks, streaming items and waiting approvals.
     announce: Announce {} -> ();
     /// Gives the workstation to this screen, with its [`LOGIN_VARIABLES`]. Any other leaves.

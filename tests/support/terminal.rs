@@ -165,7 +165,11 @@ impl Terminal {
 
     /// Kills both of its processes at once. Otherwise the hang-up can reach the second first, and it stops in good order.
     pub fn crash(&self) {
-        rustix::process::kill_process_group(self.pid(), rustix::process::Signal::KILL).unwrap();
+        self.signal_both(rustix::process::Signal::KILL);
+    }
+
+    pub fn signal_both(&self, signal: rustix::process::Signal) {
+        rustix::process::kill_process_group(self.pid(), signal).unwrap();
     }
 
     #[track_caller]
