@@ -251,3 +251,11 @@ fn idle_work_is_off_until_it_has_a_ceiling_keeps_to_that_and_does_nothing_twice(
     );
     assert!(world.model.take_requests().is_empty());
 }
+
+#[test]
+fn the_workstation_says_when_its_schedules_cannot_run() {
+    let world = World::new(&[]);
+    world.muster(&["schedule", "add", "Tidy up", "--every", "1d"]).exits(0);
+    world.database().execute("UPDATE schedules SET record = 'damaged'", []).unwrap();
+    world.open(&[]).sees("a schedule cannot run");
+}

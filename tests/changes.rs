@@ -167,7 +167,8 @@ fn g3_a_task_keeps_to_its_branch() {
     world.sh("git checkout -q main");
     assert_has(world.muster(&["task", "accept", "1"]).exits(1).stderr, "now on main, and this task started on feature");
     assert_has(world.muster(&["task", "resume", "1", "git branch"]).exits(0).stderr, "Not synced");
-    world.muster(&["task", "accept", "1", "--anyway"]).exits(0);
+    assert_has(world.muster(&["task", "accept", "1", "--anyway"]).exits(1).stderr, "accept --force");
+    world.muster(&["task", "accept", "1", "--force"]).exits(0);
     assert!(world.has("a"));
 }
 
@@ -209,6 +210,12 @@ fn a_sync_keeps_the_users_side_of_every_kind_of_conflict() {
     terminal.sees("Synced. Conflicts: binary, both, edited");
     terminal.confirm("/accept", "Accept 1 file");
     terminal.sees("conflict markers are still in both");
+    assert_has(
+        world.muster(&["task", "commit", "1", "--anyway"]).exits(1).stderr,
+        "conflict markers are still in both",
+    );
+    world.muster(&["task", "accept", "1", "--force"]).exits(0);
+    assert_has(world.read("both"), "<<<<<<< agent");
 }
 
 #[test]

@@ -161,6 +161,18 @@ fn a_landed_change_to_the_ignore_files_shows_agents_nothing_new() {
 }
 
 #[test]
+fn a_landed_include_still_waits_for_the_user_after_a_megabyte_of_them() {
+    let world = World::new(&[(".gitignore", "key\n")]);
+    world.put("key", "SECRET");
+    world.shell("echo key > .worktreeinclude", &[]).exits(0);
+    let list = "$(find \"$MUSTER_HOME\" -name landed-includes)";
+    world.sh(&format!("seq 300000 >> \"{list}\""));
+    assert_lacks(world.prints("cat key; true"), "SECRET");
+    world.sh(&format!("rm \"{list}\""));
+    assert_has(world.prints("cat key; true"), "SECRET");
+}
+
+#[test]
 fn no_spelling_of_an_ignore_file_gets_past_that_and_undo_hides_nothing() {
     for attempt in [
         r"printf '\357\273\277\357\273\277key\n' > .gitignore",

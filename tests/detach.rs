@@ -211,15 +211,55 @@ fn a_dead_musters_task_is_recovered_though_its_lock_outlasts_its_socket() {
     let second = world.open(&["--resume", "1"]);
     second.sees("wants to use the network");
 
-    second.signal_both(Signal::STOP);
+    second.suspend();
     first.crash();
     let lock = std::fs::File::open(world.home.join("muster/locks/task-1")).unwrap();
-    lock.lock().unwrap();
-    second.signal_both(Signal::CONT);
+    eventually(|| lock.try_lock().is_ok(), || "the task stayed locked".into());
+    second.resume();
     second.loses("wants to use the network");
     assert!(!second.has_within("Muster ended during this turn", 1));
     lock.unlock().unwrap();
     second.sees("Muster ended during this turn");
+}
+
+/// A workstation that is suspended while it shows a run, which then has more to tell than a socket holds.
+fn suspended_beside_a_run(world: &World, last: Vec<Step>) -> (Terminal, std::process::Child) {
+    let (gate, look) = (Gate::default(), |n: u32| call("glob", json!({"pattern": n.to_string()})));
+    let rounds = (0..30).map(|round| Vec::from_iter((0..30).map(|n| look(30 * round + n))));
+    world.model.script("go", [vec![gate.wait(), bash("true")]].into_iter().chain(rounds).chain([last]));
+    let mut terminal = world.open(&["--agent", "shell", "touch a"]);
+    terminal.sees("● unverified");
+    let run = world.spawn(&["run", "go"]);
+    terminal.sees("2 go");
+    terminal.press(NEXT_TASK);
+    terminal.sees("› go");
+    terminal.suspend();
+    gate.open();
+    world.model.await_request("go", 32);
+    (terminal, run)
+}
+
+#[test]
+fn a_suspended_workstation_is_not_waited_for_and_catches_up_with_a_run() {
+    let (world, end) = (World::new(&[]), Gate::default());
+    let (terminal, run) = suspended_beside_a_run(&world, vec![text("Nearly thr"), end.wait(), text("ough.")]);
+    assert_has(world.muster(&["task", "accept", "1"]).exits(1).stderr, "another Muster is suspended");
+    terminal.resume();
+    terminal.sees("Nearly thr");
+    end.open();
+    terminal.sees("Nearly through.");
+    Output::of(run).exits(0);
+    terminal.rests();
+}
+
+#[test]
+fn a_suspended_workstation_catches_up_with_a_run_that_has_ended() {
+    let world = World::new(&[]);
+    let (terminal, run) = suspended_beside_a_run(&world, vec![text("All through.")]);
+    Output::of(run).exits(0);
+    terminal.resume();
+    terminal.sees("All through.");
+    terminal.rests();
 }
 
 #[test]

@@ -290,4 +290,9 @@ fn assertions_of_one_name_are_told_apart_and_a_buried_failure_reaches_the_agent(
     assert_has(world.model.last("go").last_said(), "expected: BURIED");
     let terminal = world.open(&["--resume", "2"]);
     terminal.sees("expected: BURIED");
+
+    let world = World::new(&[("run", run), ("Makefile", "test:\n\t@[ ! -e line ] || sh run\n")]);
+    world.shell("echo 27 > line; printf 'test:\\n\\t@true\\n' > Makefile", &[]).exits(2);
+    let terminal = world.open(&["--resume", "1"]);
+    ["expected: BURIED", "The change alters this check in Makefile"].iter().for_each(|part| terminal.sees(part));
 }

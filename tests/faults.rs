@@ -358,3 +358,10 @@ fn eight_agents_at_length_take_no_more_memory_descriptors_or_disk() {
     let [_, [_, memory, descriptors, disk, _], last] = samples;
     assert!(last[1] < memory + 8000 && last[2] < descriptors + 24 && last[3] < disk + 500, "{samples:?}");
 }
+
+#[test]
+fn a_refusal_that_breaks_off_still_gives_its_reason() {
+    let reason = json!({"error": {"message": "No such model"}}).to_string();
+    let unfinished = Step::Status(400, "transfer-encoding: chunked\r\n", format!("{:x}\r\n{reason}\r\n", reason.len()));
+    assert_has(World::new(&[]).run([vec![unfinished]], &[]).exits(3).stderr, "No such model");
+}

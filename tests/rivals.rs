@@ -88,3 +88,25 @@ fn results_are_ranked_and_compared_and_one_is_kept() {
     terminal.sees("Accepted");
     assert_eq!((world.read("a").as_str(), files(&world.show(3))), ("right\nand\nmore\n", vec!["added a".into()]));
 }
+
+#[test]
+fn two_rivals_that_are_accepted_at_once_do_not_wait_for_each_other() {
+    let world = World::new(&[]);
+    world.model.script("model one", [vec![write("a", "")]]);
+    world.model.script("model two", [vec![write("b", "")]]);
+    let mut terminal = world.open(&[]);
+    terminal.say("/race mock/one,mock/two go");
+    [1, 2].into_iter().for_each(|task| world.await_task(task, "unverified"));
+    terminal.rests();
+    // Both landings begin before either may write.
+    let checkout = std::fs::File::open(world.sh("find \"$MUSTER_HOME\" -name checkout.lock").trim()).unwrap();
+    checkout.lock().unwrap();
+    for _ in 0..2 {
+        terminal.sees("Diff · 1 file");
+        terminal.confirm("/accept", "Accept 1 file");
+        terminal.press(NEXT_TASK);
+    }
+    checkout.unlock().unwrap();
+    [1, 2].into_iter().for_each(|task| world.await_task(task, "Accepted 1 file"));
+    assert!(world.has("a") && world.has("b"));
+}

@@ -19,8 +19,16 @@ pub struct Arguments {
     action: Action,
 }
 
-const ANYWAY_HELP: &str =
-    "Land without checking the result, and despite failed checks, conflict markers or another branch";
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Waiver {
+    /// Land without checking the result, and despite failed checks
+    #[arg(long)]
+    anyway: bool,
+    /// The same, and also despite conflict markers or another branch
+    #[arg(long)]
+    force: bool,
+}
 
 #[derive(clap::Subcommand)]
 enum Action {
@@ -60,8 +68,8 @@ enum Action {
     Accept {
         #[command(flatten)]
         choice: Choice,
-        #[arg(long, help = ANYWAY_HELP)]
-        anyway: bool,
+        #[command(flatten)]
+        waiver: Waiver,
     },
     /// Accept the pending change, and commit it with what was accepted before
     Commit {
@@ -82,8 +90,8 @@ enum Action {
         /// Commit only what is accepted already
         #[arg(long, conflicts_with = "paths")]
         accepted: bool,
-        #[arg(long, help = ANYWAY_HELP)]
-        anyway: bool,
+        #[command(flatten)]
+        waiver: Waiver,
     },
     /// Put the pending change into the checkout at once, unchecked; accept keeps it, and undo takes it back
     Try(Choice),
@@ -146,16 +154,16 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
             client.stop(TaskId(id)).await.map(|()| said(TaskId(id), format!("Task {id} is at rest.")))
         }
         Action::Diff { id, snapshot } => diff(client, TaskId(id), snapshot).await,
-        Action::Accept { choice, anyway } => {
+        Action::Accept { choice, waiver } => {
             let (task, selection) = choice.select(client).await?;
-            let gate = gate(&task, Some(&selection), anyway);
+            let gate = gate(&task, Some(&selection), &waiver);
             Ok(decided(task.id, client.accept(task.id, selection, gate).await?.or_error(task.id)?))
         }
-        Action::Commit { choice, message, branch, push, pull_request, accepted, anyway } => {
+        Action::Commit { choice, message, branch, push, pull_request, accepted, waiver } => {
             // Git then runs with this terminal and login.
             client.let_go(choice.id()).await?;
             let (task, selection) = choice.select_if_pending(client).await?;
-            let gate = gate(&task, selection.as_ref(), anyway);
+            let gate = gate(&task, selection.as_ref(), &waiver);
             let landing = client.deliver(
                 task.id,
                 selection.filter(|_| !accepted),
@@ -331,9 +339,13 @@ async fn diff(client: &Client, id: TaskId, snapshot: Option<i64>) -> Result<Prin
 
 /// Whoever accepts the whole change knows its verdict. A part of it, or a moved checkout, is checked first.
 /// A script may not have looked, so a failure takes `--anyway`.
-fn gate(task: &Task, selection: Option<&Selection>, anyway: bool) -> Gate {
+fn gate(task: &Task, selection: Option<&Selection>, waiver: &Waiver) -> Gate {
     let seen = task.verdict().filter(|verdict| *verdict != Verdict::Failed && selection.is_none_or(Selection::is_all));
-    if anyway { Gate::Anyway } else { Gate::knowing(seen) }
+    match waiver {
+        Waiver { force: true, .. } => Gate::Force,
+        Waiver { anyway: true, .. } => Gate::SkipChecks,
+        _ => Gate::knowing(seen),
+    }
 }
 
 async fn review(client: &Client, id: TaskId, by: Option<String>) -> Result<Printed> {

@@ -5,7 +5,9 @@ use crate::config::Config;
 use crate::engine::{Attendance, Setup, Watch};
 use crate::host::{self, Claim};
 use crate::process::Foreground;
-use crate::protocol::{Client, ConsoleInput, Error, ErrorKind, LoopId, Options, Result, Shift, Task, TaskId};
+use crate::protocol::{
+    Client, ConsoleInput, Context, Error, ErrorKind, Event, LoopId, Options, Result, Shift, Task, TaskId,
+};
 use crate::tui::{self, Look, Opening, Parting};
 use crate::workspace::Location;
 use std::io::IsTerminal;
@@ -89,10 +91,15 @@ fn enter(arguments: Arguments, claim: Claim) -> Result<Printed> {
         }
         with_host(setup, Some(root.clone()), async |host, client| {
             let (seat, mut terminated) = (host.seat(), signal(SignalKind::terminate())?);
-            let clock = host::keep_schedules(client.clone(), Some(root.clone()), drop);
-            drop(client.pump(LoopId::OWN, Shift::Standing(Some(root.clone()))));
+            let (opening, screens) = (arguments.opening(client, root.clone()).await?, host.clone());
+            let clock = host::keep_schedules(client.clone(), Some(root.clone()), move |fired| {
+                if let Err(error) = fired.context(|| "a schedule cannot run") {
+                    screens.tell(Event::Fault { error });
+                }
+            });
+            drop(client.pump(LoopId::OWN, Shift::Standing(Some(root))));
             let _clock = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(clock));
-            let (parting, farewell) = tui::run(shown, client.clone(), arguments.opening(client, root).await?).await?;
+            let (parting, farewell) = tui::run(shown, client.clone(), opening).await?;
             if matches!(parting, Parting::Quit | Parting::Terminated) {
                 return Ok(farewell);
             }

@@ -33,8 +33,11 @@ impl Bus {
 
     pub fn subscribe(&self, after: u64, subscriber: UnboundedSender<(u64, Event)>) {
         let mut bus = locked(&self.0);
-        let gap =
-            bus.recent.front().filter(|(oldest, _)| after < *oldest - 1).map(|(oldest, _)| (oldest - 1, Event::Gap));
+        let gap = bus
+            .recent
+            .front()
+            .filter(|(oldest, _)| after < *oldest - 1)
+            .map(|(oldest, _)| (oldest - 1, Event::Gap { task: None }));
         for event in gap.into_iter().chain(bus.recent.iter().filter(|(number, _)| *number > after).cloned()) {
             subscriber.send(event).ok();
         }
@@ -58,7 +61,7 @@ mod tests {
         };
         assert!(matches!(first_after(298), Some((299, Event::Settled { approval: ApprovalId(298) }))));
         assert!(matches!(first_after(44), Some((45, Event::Settled { .. }))));
-        assert!(matches!(first_after(43), Some((44, Event::Gap))));
+        assert!(matches!(first_after(43), Some((44, Event::Gap { task: None }))));
         assert!(first_after(300).is_none());
     }
 }

@@ -116,7 +116,7 @@ impl Live {
         let (message, mut decided) = (message?, Decided::default());
         if let Some((selection, step)) = &landed {
             let gate = match parcel.evidence.is_empty() {
-                true if gate == Gate::Anyway => gate,
+                true if gate == Gate::Force => gate,
                 true => Gate::SkipChecks,
                 false => Gate::knowing(worst(&parcel.evidence)),
             };

@@ -54,7 +54,7 @@ impl Live {
     pub(super) async fn step(&self, selection: &Selection, gate: &Gate) -> Result<Change> {
         let (base, chosen) = (self.change()?.base, selection.clone());
         self.check_was_seen(&selection.seen)?;
-        self.engine.store.review(self.id)?.refuse_marked(self.id, selection)?;
+        self.refuse_marked(selection).await?;
         let from = base.clone();
         let merge = move |objects: &crate::workspace::Objects| {
             objects.merge(&chosen.seen.base, &from, &objects.take(&chosen)?, OnConflict::Refuse)
@@ -71,7 +71,7 @@ impl Live {
         if step.base == step.head {
             return Err(Error::new(format!("task {} has no such pending change", self.id)));
         }
-        if *gate == Gate::Anyway {
+        if *gate == Gate::Force {
             return Ok(step);
         }
         self.check_branch()?;
@@ -82,7 +82,7 @@ impl Live {
             [] => Ok(step),
             files => {
                 Err(Error::new(format!("nothing was accepted: conflict markers are still in {}", text::some_of(files)))
-                    .hint("Ask the agent to resolve them."))
+                    .hint("Ask the agent to resolve them. If they belong there, use `muster task accept --force`."))
             }
         }
     }
@@ -93,7 +93,7 @@ impl Live {
         match task.options.in_place || branch == task.branch {
             true => Ok(()),
             false => Err(Error::new(moved_branch(&branch, &task.branch))
-                .hint("Switch back, sync the task, or use `muster task accept --anyway`.")),
+                .hint("Switch back, sync the task, or use `muster task accept --force`.")),
         }
     }
 
@@ -116,7 +116,7 @@ impl Live {
         let withheld = self.workspace().project.withheld()?;
         for _ in 0..=MOST_ROUNDS {
             let moving = self.moving.lock().await;
-            if *gate != Gate::Anyway {
+            if *gate != Gate::Force {
                 self.check_branch()?;
             }
             let before = if is_in_place { self.change()? } else { self.refresh_while_moving().await? };
@@ -268,7 +268,7 @@ impl Live {
         if task.is_merged() || !selection.is_all() || task.options.reviews {
             return Err(self.lands_with_parent());
         }
-        self.engine.store.review(self.id)?.refuse_marked(self.id, &selection)?;
+        self.refuse_marked(&selection).await?;
         if task.change != Some(selection.seen) {
             return Err(changed_since());
         }

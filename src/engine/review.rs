@@ -15,6 +15,22 @@ pub const BRIEF: &str = include_str!("reviewer.md");
 const PATCH_SENT: usize = 60_000;
 
 impl Live {
+    /// A whole file must not land over the ✗ marks that the user has made on it.
+    pub(super) async fn refuse_marked(&self, selection: &Selection) -> Result<()> {
+        let (mut files, Change { base, head }) =
+            (self.engine.store.review(self.id)?.crossed(selection), selection.seen.clone());
+        if !files.is_empty() {
+            // The agent may since have taken a file's change back.
+            let changed = self.with_objects(move |objects| objects.changed_paths(&base, &head)).await?;
+            files.retain(|path| changed.contains(path.as_bytes()));
+        }
+        if files.is_empty() {
+            return Ok(());
+        }
+        Err(Error::new(format!("you have marked lines of {} as rejected", text::some_of(&files)))
+            .hint(format!("Decide in `muster --resume {}`, or name the files to take.", self.id)))
+    }
+
     /// A decision reshapes the runs of lines around it. The marks on the lines that are left stay on them.
     pub(super) async fn carry_marks(&self, decided: &Selection) -> Result<()> {
         let (store, task) = (&self.engine.store, self.task());

@@ -6,17 +6,20 @@ use std::time::Duration;
 
 const AFTER_FAULT: Duration = Duration::from_secs(5);
 
-/// Those of one project, or all. It goes on until it is dropped.
+/// Those of one project, or all. It goes on until it is dropped, and tells of a lasting fault once.
 pub async fn keep_schedules(client: Client, folder: Option<PathBuf>, tell: impl Fn(Result<Chore>)) {
+    let mut told = Vec::new();
     loop {
         let mut outcomes = Vec::new();
         match client.await_due(folder.clone()).await {
             Ok(due) => outcomes = futures_util::future::join_all(due.into_iter().map(|id| client.fire(id))).await,
             Err(error) => outcomes.push(Err(error)),
         }
-        let has_fault = outcomes.iter().any(Result::is_err);
-        outcomes.into_iter().filter_map(Result::transpose).for_each(&tell);
-        if has_fault {
+        let faults = Vec::from_iter(outcomes.iter().filter_map(|outcome| outcome.as_ref().err().cloned()));
+        let is_news = |outcome: &Result<Chore>| !outcome.as_ref().is_err_and(|error| told.contains(error));
+        outcomes.into_iter().filter_map(Result::transpose).filter(is_news).for_each(&tell);
+        told = faults;
+        if !told.is_empty() {
             tokio::time::sleep(AFTER_FAULT).await;
         }
     }

@@ -93,6 +93,9 @@ pub async fn attach(paths: &Paths, process: ProcessId, claim: Claim) -> Result<O
 
 pub async fn call(paths: &Paths, process: ProcessId, purpose: Purpose) -> Result<Option<Client>> {
     let Some((mut reader, mut writer)) = dial(paths, process, purpose).await? else { return Ok(None) };
+    if is_suspended(writer.0.as_ref()) {
+        return Err(Error::new("another Muster is suspended").hint("Bring it back with `fg`."));
+    }
     let silent = |_| Error::new("another Muster does not answer").hint("If it is suspended, bring it back with `fg`.");
     let Some(Down::Admitted(true)) = tokio::time::timeout(PATIENCE, reader.next()).await.map_err(silent)? else {
         return Ok(None);
@@ -135,4 +138,10 @@ pub async fn call(paths: &Paths, process: ProcessId, purpose: Purpose) -> Result
         }
     });
     Ok(Some(client))
+}
+
+/// Only Linux tells. Elsewhere the caller's patience runs out.
+fn is_suspended(peer: &UnixStream) -> bool {
+    let status = |pid| std::fs::read_to_string(format!("/proc/{pid}/status")).ok();
+    peer.peer_cred().ok().and_then(|it| it.pid()).and_then(status).is_some_and(|it| it.contains("\nState:\tT"))
 }

@@ -5,6 +5,7 @@
 
 pub mod acp;
 mod address;
+mod backlog;
 mod clock;
 pub mod control;
 mod conversation;

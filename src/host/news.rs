@@ -1,11 +1,12 @@
 //! Carries each process's events to the workstations of the same project.
 
 use super::Host;
+use super::backlog::Backlog;
 use super::line::{self, Peer, Purpose, Reader, Writer};
-use crate::protocol::{Approval, Event, Request, TaskId};
+use crate::protocol::{Event, ProcessId, TaskId};
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
-use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -14,6 +15,8 @@ enum News {
     Event(Box<Event>),
     /// Asks for the present state.
     RollCall,
+    /// Every event has been sent.
+    Farewell,
 }
 
 impl Host {
@@ -40,38 +43,55 @@ impl Host {
         peer: Peer,
         mut events: UnboundedReceiver<(u64, Event)>,
     ) {
-        let (mut roll_call, mut asked, mut has_heard) = (self.roll_call.subscribe(), HashSet::new(), false);
+        let (mut roll_call, mut asked, mut tasks) = (self.roll_call.subscribe(), HashSet::new(), HashSet::new());
         self.presence.project.is_some().then(|| roll_call.mark_changed());
         let inward = async {
             while let Some(news) = reader.next().await {
-                let News::Event(event) = news else {
-                    drop(self.engine.announce());
-                    continue;
+                let event = match news {
+                    News::Event(event) => *event,
+                    News::RollCall => {
+                        drop(self.engine.announce());
+                        continue;
+                    }
+                    News::Farewell => return tasks.clear(),
                 };
-                match &*event {
+                match &event {
+                    Event::Task { task } => drop(tasks.insert(task.id)),
                     Event::Asked { approval } => drop(asked.insert(approval.id)),
                     Event::Settled { approval } => drop(asked.remove(approval)),
                     Event::Scheduled | Event::Issue { .. } => drop(self.engine.reschedule()),
+                    // The store lags behind what is streaming.
+                    Event::Gap { .. } => self.roll_call.send_replace(()),
                     _ => {}
                 }
-                has_heard = true;
-                self.tell(*event);
+                self.tell(event);
             }
         };
         let outward = async {
-            let mut tasks = HashSet::new();
+            let mut backlog = Backlog::new(peer.project);
             loop {
-                let news = tokio::select! {
-                    biased;
-                    Some((_, event)) = events.recv() => match &peer.project {
-                        Some(project) if concerns(&event, project, &mut tasks) => News::Event(event.into()),
-                        _ => continue,
+                let news = match backlog.take() {
+                    Some(event) => News::Event(event.into()),
+                    None => tokio::select! {
+                        biased;
+                        Some((_, event)) = events.recv() => {
+                            backlog.add(event);
+                            continue;
+                        }
+                        Ok(()) = roll_call.changed() => News::RollCall,
+                        () = self.leaving.cancelled() => return drop(writer.send(&News::Farewell).await),
                     },
-                    Ok(()) = roll_call.changed() => News::RollCall,
-                    () = self.leaving.cancelled() => return,
+                };
+                let mut sending = pin!(writer.send(&news));
+                let sent = loop {
+                    tokio::select! {
+                        biased;
+                        sent = &mut sending => break sent,
+                        Some((_, event)) = events.recv() => backlog.add(event),
+                    }
                 };
                 // What the other side wrote before it ended is still to be read.
-                if writer.send(&news).await.is_err() {
+                if sent.is_err() {
                     return self.leaving.cancelled().await;
                 }
             }
@@ -81,30 +101,29 @@ impl Host {
                 tokio::select! { () = inward => {}, () = outward => {} }
             })
             .await;
-        // It may have been killed.
         asked.into_iter().for_each(|approval| self.tell(Event::Settled { approval }));
-        if has_heard && !self.leaving.is_cancelled() {
-            drop(self.engine.recover(peer.process));
+        if !tasks.is_empty() && !self.leaving.is_cancelled() {
+            self.catch_up(peer.process, tasks).await;
         }
     }
 
-    fn tell(&self, event: Event) {
+    /// That process was killed, or ended while this one was suspended. The store has what it did not send.
+    async fn catch_up(&self, ended: ProcessId, tasks: HashSet<TaskId>) {
+        self.engine.recover(ended).await.ok();
+        for id in tasks {
+            // One that is still busy has a new owner, which tells of it.
+            for task in self.engine.family(id).await.into_iter().flatten().filter(|task| !task.is_busy()) {
+                self.tell(Event::Gap { task: Some(task.id) });
+                self.tell(Event::Task { task: task.into() });
+            }
+        }
+    }
+
+    /// Tells this process's front ends.
+    pub fn tell(&self, event: Event) {
         self.listeners
             .lock()
             .expect("a panic ends the process")
             .retain(|listener| listener.send((0, event.clone())).is_ok());
-    }
-}
-
-/// `tasks` gathers those of the project. The terminal is only ever lent by a process's own screen, and only a host runs its tools.
-fn concerns(event: &Event, project: &Path, tasks: &mut HashSet<TaskId>) -> bool {
-    match event {
-        Event::Task { task } => task.root == project && (tasks.insert(task.id), true).1,
-        Event::Asked { approval: Approval { request: Request::Terminal { .. } | Request::HostCall { .. }, .. } } => {
-            false
-        }
-        Event::Issue { issue } => issue.root == project,
-        Event::Settled { .. } | Event::Scheduled => true,
-        other => other.task().is_some_and(|task| tasks.contains(&task)),
     }
 }

@@ -416,6 +416,12 @@ pub enum Event {
     Attached {
         screen: ProcessId,
     },
-    /// The events asked for are no longer kept: query afresh.
-    Gap,
+    /// Of work that no task or command stands for.
+    Fault {
+        error: Error,
+    },
+    /// Events are missing, of this task or else of any: query afresh.
+    Gap {
+        task: Option<TaskId>,
+    },
 }

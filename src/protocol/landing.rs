@@ -11,7 +11,8 @@ pub enum Gate {
     Checked(Vec<Verdict>),
     /// The first two alone.
     SkipChecks,
-    Anyway,
+    /// None of them.
+    Force,
 }
 
 impl Gate {

@@ -17,18 +17,11 @@ pub struct Review {
 }
 
 impl Review {
-    /// A whole file must not land over the ✗ marks that the user has made on it.
-    pub fn refuse_marked(&self, task: TaskId, selection: &Selection) -> super::Result<()> {
+    /// The files with a ✗ mark that `selection` would take whole.
+    pub fn crossed(&self, selection: &Selection) -> Vec<String> {
         let is_due = |path| (selection.is_all() || selection.paths.contains(path)) && !selection.heeded.contains(path);
         let has_cross = |runs: &Marks| runs.values().flatten().any(|mark| *mark == Some(Mark::Reject));
-        let rejected = self.marks.iter().filter(|(path, runs)| is_due(path) && has_cross(runs));
-        match &Vec::from_iter(rejected.map(|(path, _)| path))[..] {
-            [] => Ok(()),
-            files => {
-                Err(super::Error::new(format!("you have marked lines of {} as rejected", super::text::some_of(files)))
-                    .hint(format!("Decide in `muster --resume {task}`, or name the files to take.")))
-            }
-        }
+        self.marks.iter().filter(|(path, runs)| is_due(path) && has_cross(runs)).map(|(path, _)| path.clone()).collect()
     }
 }
 

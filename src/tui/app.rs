@@ -294,7 +294,11 @@ impl App {
             Event::Sleeping { stage } => self.sleep.stage = stage,
             Event::Remembered => self.load_memory(),
             Event::Settled { approval } => self.settle(approval),
-            Event::Gap => self.transcripts.values_mut().for_each(|transcript| *transcript = Transcript::stored()),
+            Event::Fault { error } => self.toast = Some((Tone::Error, error.to_string())),
+            Event::Gap { task } => {
+                let missed = self.transcripts.iter_mut().filter(|(id, _)| task.is_none_or(|task| task == **id));
+                missed.for_each(|(_, transcript)| *transcript = Transcript::stored());
+            }
         }
     }
 

@@ -416,3 +416,18 @@ fn draw_row(row: &Row, area: Rect, buffer: &mut Buffer, highlighter: &mut Highli
         _ => draw_line(&row.line, area, buffer),
     };
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_that_failed_is_asked_for_again_only_when_the_user_scrolls() {
+        let mut transcript = Transcript { is_at_start: true, ..Transcript::stored() };
+        assert!(transcript.wants_older().is_some());
+        transcript.take_page(None);
+        assert!(transcript.wants_older().is_none());
+        transcript.scroll(-1);
+        assert!(transcript.wants_older().is_some());
+    }
+}

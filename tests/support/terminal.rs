@@ -168,7 +168,23 @@ impl Terminal {
         self.signal_both(rustix::process::Signal::KILL);
     }
 
-    pub fn signal_both(&self, signal: rustix::process::Signal) {
+    /// Returns once every thread has stopped, which on a busy machine is well after the signal.
+    pub fn suspend(&self) {
+        self.signal_both(rustix::process::Signal::STOP);
+        let states = || {
+            let threads = std::process::Command::new("ps").args(["-eLo", "pgid=,state="]).output().unwrap().stdout;
+            let group = format!("{} ", self.pid().as_raw_pid());
+            String::from_iter(String::from_utf8_lossy(&threads).lines().filter_map(|it| it.trim().strip_prefix(&group)))
+        };
+        // One that was starting a program stays in `D`, waiting for its stopped child.
+        eventually(|| !states().contains(['R', 'S']), states);
+    }
+
+    pub fn resume(&self) {
+        self.signal_both(rustix::process::Signal::CONT);
+    }
+
+    fn signal_both(&self, signal: rustix::process::Signal) {
         rustix::process::kill_process_group(self.pid(), signal).unwrap();
     }
 
