@@ -211,12 +211,13 @@ fn a_dead_musters_task_is_recovered_though_its_lock_outlasts_its_socket() {
     let second = world.open(&["--resume", "1"]);
     second.sees("wants to use the network");
 
-    second.suspend();
+    second.suspend(&world);
     first.crash();
     let lock = std::fs::File::open(world.home.join("muster/locks/task-1")).unwrap();
     eventually(|| lock.try_lock().is_ok(), || "the task stayed locked".into());
     second.resume();
     second.loses("wants to use the network");
+    // Its first try leaves no sign to wait for.
     assert!(!second.has_within("Muster ended during this turn", 1));
     lock.unlock().unwrap();
     second.sees("Muster ended during this turn");
@@ -233,7 +234,7 @@ fn suspended_beside_a_run(world: &World, last: Vec<Step>) -> (Terminal, std::pro
     terminal.sees("2 go");
     terminal.press(NEXT_TASK);
     terminal.sees("› go");
-    terminal.suspend();
+    terminal.suspend(world);
     gate.open();
     world.model.await_request("go", 32);
     (terminal, run)
@@ -260,6 +261,35 @@ fn a_suspended_workstation_catches_up_with_a_run_that_has_ended() {
     terminal.resume();
     terminal.sees("All through.");
     terminal.rests();
+}
+
+#[test]
+fn what_several_musters_did_during_a_suspension_ends_as_the_store_has_it() {
+    let world = World::new(&[]);
+    let mut terminal = world.open(&["--agent", "shell", "touch a"]);
+    terminal.sees("● unverified");
+    terminal.suspend(&world);
+    let looks = (0..40).map(|n| call("glob", json!({"pattern": n.to_string()})));
+    world.run([looks.collect(), vec![write("b", "")]], &["--review"]).exits(0);
+    world.muster(&["task", "accept", "2"]).exits(0);
+    terminal.resume();
+    terminal.sees("2 go");
+    terminal.press(NEXT_TASK);
+    ["Done.", "Accepted 1 file"].iter().for_each(|part| terminal.sees(part));
+    terminal.loses("Diff · 1 file");
+}
+
+#[test]
+fn commands_work_on_after_thousands_have_called_a_suspended_workstation() {
+    let world = World::new(&[]);
+    let terminal = world.open(&["--agent", "shell", "touch a"]);
+    terminal.sees("● unverified");
+    terminal.suspend(&world);
+    let socket = world.sh("echo \"$MUSTER_HOME\"/processes/*.sock");
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+    while runtime.block_on(tokio::net::UnixStream::connect(socket.trim())).is_ok() {}
+    world.shell("touch b", &[]).exits(0);
+    assert_has(world.muster(&["task", "accept", "1"]).exits(1).stderr, "does not answer");
 }
 
 #[test]

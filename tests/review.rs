@@ -293,8 +293,9 @@ fn no_run_applies_what_the_user_has_marked_as_rejected() {
 
 #[test]
 fn a_cross_holds_nothing_back_once_its_file_has_left_the_change() {
-    let world = World::new(&[("a", "old\n")]);
-    world.prints("echo new > a");
+    let (world, file) = (World::new(&[]), r#""$(printf 'caf\351')""#);
+    world.sh(&format!("echo old > {file}"));
+    world.prints(&format!("echo new > {file}"));
     let mut terminal = world.open(&["--resume", "1"]);
     terminal.sees("+ new");
     terminal.press(REVIEW);
@@ -302,8 +303,8 @@ fn a_cross_holds_nothing_back_once_its_file_has_left_the_change() {
     terminal.press("X");
     terminal.sees("✗");
     terminal.quit();
-    assert_has(world.muster(&["task", "accept", "1"]).exits(1).stderr, "marked lines of a");
-    world.muster(&["task", "resume", "1", "echo old > a; touch b", "--review"]).exits(0);
+    assert_has(world.muster(&["task", "accept", "1"]).exits(1).stderr, "marked lines of caf");
+    world.muster(&["task", "resume", "1", &format!("echo old > {file}; touch b"), "--review"]).exits(0);
     world.muster(&["task", "accept", "1"]).exits(0);
-    assert_eq!((world.read("a").as_str(), world.has("b")), ("old\n", true));
+    assert_eq!((world.sh("cat caf*").as_str(), world.has("b")), ("old\n", true));
 }

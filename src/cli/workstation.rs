@@ -5,9 +5,7 @@ use crate::config::Config;
 use crate::engine::{Attendance, Setup, Watch};
 use crate::host::{self, Claim};
 use crate::process::Foreground;
-use crate::protocol::{
-    Client, ConsoleInput, Context, Error, ErrorKind, Event, LoopId, Options, Result, Shift, Task, TaskId,
-};
+use crate::protocol::{Client, ConsoleInput, Context, Error, ErrorKind, LoopId, Options, Result, Shift, Task, TaskId};
 use crate::tui::{self, Look, Opening, Parting};
 use crate::workspace::Location;
 use std::io::IsTerminal;
@@ -94,7 +92,7 @@ fn enter(arguments: Arguments, claim: Claim) -> Result<Printed> {
             let (opening, screens) = (arguments.opening(client, root.clone()).await?, host.clone());
             let clock = host::keep_schedules(client.clone(), Some(root.clone()), move |fired| {
                 if let Err(error) = fired.context(|| "a schedule cannot run") {
-                    screens.tell(Event::Fault { error });
+                    screens.report(error);
                 }
             });
             drop(client.pump(LoopId::OWN, Shift::Standing(Some(root))));

@@ -71,18 +71,18 @@ impl Live {
         if step.base == step.head {
             return Err(Error::new(format!("task {} has no such pending change", self.id)));
         }
+        self.refuse_others_trials(&step).await?;
         if *gate == Gate::Force {
             return Ok(step);
         }
         self.check_branch()?;
-        self.refuse_others_trials(&step).await?;
         let marked = step.clone();
         // A sync leaves these where the agent has yet to resolve a conflict.
         match &self.with_objects(move |objects| objects.newly_marked(&marked)).await?[..] {
             [] => Ok(step),
             files => {
                 Err(Error::new(format!("nothing was accepted: conflict markers are still in {}", text::some_of(files)))
-                    .hint("Ask the agent to resolve them. If they belong there, use `muster task accept --force`."))
+                    .hint("Ask the agent to resolve them. If they belong there, land it unchecked with `muster task accept --force`."))
             }
         }
     }
@@ -93,7 +93,7 @@ impl Live {
         match task.options.in_place || branch == task.branch {
             true => Ok(()),
             false => Err(Error::new(moved_branch(&branch, &task.branch))
-                .hint("Switch back, sync the task, or use `muster task accept --force`.")),
+                .hint("Switch back, sync the task, or land it unchecked with `muster task accept --force`.")),
         }
     }
 

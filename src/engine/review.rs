@@ -21,8 +21,8 @@ impl Live {
             (self.engine.store.review(self.id)?.crossed(selection), selection.seen.clone());
         if !files.is_empty() {
             // The agent may since have taken a file's change back.
-            let changed = self.with_objects(move |objects| objects.changed_paths(&base, &head)).await?;
-            files.retain(|path| changed.contains(path.as_bytes()));
+            let changed = self.with_objects(move |objects| objects.changed_paths(&base, &head)).await?.names();
+            files.retain(|path| changed.contains(path));
         }
         if files.is_empty() {
             return Ok(());

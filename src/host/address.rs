@@ -21,7 +21,7 @@ impl Address {
         Paths::create(&folder)?;
         File::open("/dev/urandom")?.read_exact(&mut secret)?;
         let presence = Presence { version: env!("CARGO_PKG_VERSION").into(), secret: hex::encode(secret), project };
-        let listener = at_socket(paths, process, |socket| {
+        let listener = socket_of(paths, process).and_then(|(_folder, socket)| {
             let listener = UnixListener::bind(&socket)?;
             std::fs::set_permissions(socket, std::fs::Permissions::from_mode(0o600)).map(|()| listener)
         });
@@ -40,23 +40,19 @@ impl Drop for Address {
     }
 }
 
-pub fn connect(paths: &Paths, process: ProcessId) -> std::io::Result<UnixStream> {
-    let stream = at_socket(paths, process, std::os::unix::net::UnixStream::connect)?;
-    stream.set_nonblocking(true)?;
-    UnixStream::from_std(stream)
+/// It fails with `WouldBlock` once a process that takes no calls has thousands waiting.
+pub async fn connect(paths: &Paths, process: ProcessId) -> std::io::Result<UnixStream> {
+    let (_folder, socket) = socket_of(paths, process)?;
+    UnixStream::connect(socket).await
 }
 
-/// A socket's path may be only about 100 bytes long. On Linux, an open folder has a short one.
-fn at_socket<T>(
-    paths: &Paths,
-    process: ProcessId,
-    act: impl FnOnce(PathBuf) -> std::io::Result<T>,
-) -> std::io::Result<T> {
+/// A socket's path may be only about 100 bytes long. On Linux, a folder has a short one while it is open.
+fn socket_of(paths: &Paths, process: ProcessId) -> std::io::Result<(File, PathBuf)> {
     let open = File::open(paths.processes())?;
     let folder = if cfg!(target_os = "linux") {
         format!("/proc/self/fd/{}", open.as_raw_fd()).into()
     } else {
         paths.processes()
     };
-    act(folder.join(format!("{process}.sock")))
+    Ok((open, folder.join(format!("{process}.sock"))))
 }

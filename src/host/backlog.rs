@@ -1,7 +1,7 @@
 //! The events that another workstation has yet to take. One that is suspended takes none, perhaps for days.
 
 use crate::protocol::{Approval, Event, Request, TaskId};
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::path::PathBuf;
 
 /// After so many more events, those that the workstation can do without are dropped.
@@ -50,16 +50,19 @@ impl Backlog {
         }
     }
 
-    /// Keeps each task's latest state. After a gap, the workstation reads the transcripts from the store.
+    /// Keeps each task's latest state. After a gap, the workstation reads that transcript from the store.
     fn thin(&mut self) {
-        let mut later = HashSet::new();
+        let (mut later, mut gaps) = (HashSet::new(), BTreeSet::new());
         let is_needed = |event: &Event| match event {
             Event::Task { task } => later.insert(task.id),
-            Event::Item { .. } | Event::Append { .. } | Event::Removed { .. } | Event::Gap { .. } => false,
+            Event::Item { task, .. }
+            | Event::Append { task, .. }
+            | Event::Removed { task, .. }
+            | Event::Gap { task: Some(task) } => (gaps.insert(*task), false).1,
             _ => true,
         };
         let kept = Vec::from_iter(self.events.drain(..).rev().filter(is_needed));
-        self.events.extend(kept.into_iter().rev().chain([Event::Gap { task: None }]));
+        self.events.extend(kept.into_iter().rev().chain(gaps.into_iter().map(|task| Event::Gap { task: Some(task) })));
         self.floor = self.events.len();
     }
 }
@@ -86,7 +89,7 @@ mod tests {
         assert!(events.len() < MOST + 10, "{}", events.len());
         assert!(matches!(
             &events[..4],
-            [Event::Task { task: first }, Event::Settled { .. }, Event::Task { task: busy }, Event::Gap { .. }]
+            [Event::Task { task: first }, Event::Settled { .. }, Event::Task { task: busy }, Event::Gap { task: Some(TaskId(3)) }]
                 if first.turn_ms == 7 && busy.turn_ms >= 49 * MOST as i64
         ));
     }

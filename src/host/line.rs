@@ -75,8 +75,11 @@ impl Writer {
 
 /// Absent if that process has ended.
 pub async fn dial(paths: &Paths, process: ProcessId, purpose: Purpose) -> Result<Option<(Reader, Writer)>> {
-    let Some((presence, stream)) = paths.presence(process).zip(address::connect(paths, process).ok()) else {
-        return Ok(None);
+    let Some(presence) = paths.presence(process) else { return Ok(None) };
+    let stream = match address::connect(paths, process).await {
+        Ok(stream) => stream,
+        Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => return Err(silent()),
+        Err(_) => return Ok(None),
     };
     if presence.version != env!("CARGO_PKG_VERSION") {
         return Err(Error::new(format!("Muster {} is still running", presence.version))
@@ -96,8 +99,7 @@ pub async fn call(paths: &Paths, process: ProcessId, purpose: Purpose) -> Result
     if is_suspended(writer.0.as_ref()) {
         return Err(Error::new("another Muster is suspended").hint("Bring it back with `fg`."));
     }
-    let silent = |_| Error::new("another Muster does not answer").hint("If it is suspended, bring it back with `fg`.");
-    let Some(Down::Admitted(true)) = tokio::time::timeout(PATIENCE, reader.next()).await.map_err(silent)? else {
+    let Some(Down::Admitted(true)) = tokio::time::timeout(PATIENCE, reader.next()).await.map_err(|_| silent())? else {
         return Ok(None);
     };
     let (client, mut envelopes) = Client::channel();
@@ -138,6 +140,10 @@ pub async fn call(paths: &Paths, process: ProcessId, purpose: Purpose) -> Result
         }
     });
     Ok(Some(client))
+}
+
+fn silent() -> Error {
+    Error::new("another Muster does not answer").hint("If it is suspended, bring it back with `fg`.")
 }
 
 /// Only Linux tells. Elsewhere the caller's patience runs out.

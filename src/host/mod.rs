@@ -19,7 +19,7 @@ pub use clock::keep_schedules;
 pub use line::attach;
 
 use crate::config::Paths;
-use crate::protocol::{Client, Event, Presence, ProcessId, Result};
+use crate::protocol::{Client, Error, Event, Presence, ProcessId, Result, now_ms};
 use address::Address;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -35,12 +35,15 @@ pub struct Host {
     paths: Paths,
     process: ProcessId,
     presence: Presence,
+    opened_ms: i64,
     claim: Claim,
     engine: Client,
     /// This process's front ends, which hear other processes too.
     listeners: Mutex<Vec<mpsc::UnboundedSender<(u64, Event)>>>,
     /// Asks each linked process to announce its state.
     roll_call: watch::Sender<()>,
+    /// The latest that `report` had, until a screen asks.
+    fault: Mutex<Option<Error>>,
     callers: watch::Sender<Callers>,
     address: Mutex<Option<Address>>,
     leaving: CancellationToken,
@@ -83,16 +86,18 @@ impl Host {
         engine: Client,
     ) -> Result<(Arc<Self>, Client)> {
         let (address, presence, listener) = Address::take(&paths, process, project)?;
-        let (listeners, roll_call, callers, leaving, feeds) = Default::default();
+        let (listeners, roll_call, fault, callers, leaving, feeds) = Default::default();
         let address = Mutex::new(Some(address));
         let host = Arc::new(Self {
             paths,
             process,
             presence,
+            opened_ms: now_ms(),
             claim,
             engine,
             listeners,
             roll_call,
+            fault,
             callers,
             address,
             leaving,

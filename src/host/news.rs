@@ -3,7 +3,7 @@
 use super::Host;
 use super::backlog::Backlog;
 use super::line::{self, Peer, Purpose, Reader, Writer};
-use crate::protocol::{Event, ProcessId, TaskId};
+use crate::protocol::{Error, Event, ProcessId, TaskId};
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 use std::pin::pin;
@@ -19,6 +19,16 @@ enum News {
     Farewell,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Ending {
+    Farewell,
+    /// The other side was killed, or ended while this one was suspended.
+    Cut,
+}
+
+/// Of the tasks that it began and never told of.
+const MOST_UNHEARD: usize = 200;
+
 impl Host {
     /// Of two processes, the later calls the earlier.
     pub(super) fn link_up(self: &Arc<Self>) {
@@ -29,8 +39,12 @@ impl Host {
             let (host, events) = (self.clone(), self.engine.subscribe(0));
             tokio::spawn(self.feeds.track_future(async move {
                 let caller = Peer { process: host.process, project: host.presence.project.clone() };
-                if let Ok(Some((reader, writer))) = line::dial(&host.paths, process, Purpose::News(caller)).await {
-                    host.exchange_news(reader, writer, Peer { process, project: presence.project }, events).await;
+                let peer = Peer { process, project: presence.project };
+                match line::dial(&host.paths, process, Purpose::News(caller)).await {
+                    Ok(Some((reader, writer))) => host.exchange_news(reader, writer, peer, events).await,
+                    // It was dying as this one started.
+                    Ok(None) if host.presence.project.is_some() => drop(host.engine.recover(process)),
+                    _ => {}
                 }
             }));
         }
@@ -53,7 +67,7 @@ impl Host {
                         drop(self.engine.announce());
                         continue;
                     }
-                    News::Farewell => return tasks.clear(),
+                    News::Farewell => return Ending::Farewell,
                 };
                 match &event {
                     Event::Task { task } => drop(tasks.insert(task.id)),
@@ -66,6 +80,7 @@ impl Host {
                 }
                 self.tell(event);
             }
+            Ending::Cut
         };
         let outward = async {
             let mut backlog = Backlog::new(peer.project);
@@ -96,31 +111,54 @@ impl Host {
                 }
             }
         };
-        self.feeds
-            .track_future(async {
-                tokio::select! { () = inward => {}, () = outward => {} }
-            })
-            .await;
+        let exchange = async {
+            tokio::select! { ending = inward => Some(ending), () = outward => None }
+        };
+        let ending = self.feeds.track_future(exchange).await;
         asked.into_iter().for_each(|approval| self.tell(Event::Settled { approval }));
-        if !tasks.is_empty() && !self.leaving.is_cancelled() {
-            self.catch_up(peer.process, tasks).await;
+        if let Some(ending) = ending.filter(|ending| *ending == Ending::Cut || !tasks.is_empty()) {
+            self.leaving.run_until_cancelled(self.catch_up(peer.process, tasks, ending)).await;
         }
     }
 
-    /// That process was killed, or ended while this one was suspended. The store has what it did not send.
-    async fn catch_up(&self, ended: ProcessId, tasks: HashSet<TaskId>) {
+    /// The store has the last word on a process that has ended: after a suspension, several are heard in any order.
+    async fn catch_up(&self, ended: ProcessId, heard: HashSet<TaskId>, ending: Ending) {
+        let Some(project) = &self.presence.project else { return };
         self.engine.recover(ended).await.ok();
-        for id in tasks {
-            // One that is still busy has a new owner, which tells of it.
-            for task in self.engine.family(id).await.into_iter().flatten().filter(|task| !task.is_busy()) {
-                self.tell(Event::Gap { task: Some(task.id) });
-                self.tell(Event::Task { task: task.into() });
-            }
+        let mut tasks = Vec::new();
+        for id in &heard {
+            tasks.extend(self.engine.family(*id).await.into_iter().flatten());
         }
+        if ending == Ending::Cut {
+            drop(self.engine.reschedule());
+            let latest = self.engine.tasks(Some(project.clone()), None, MOST_UNHEARD).await.into_iter().flatten();
+            tasks.extend(latest.filter(|task| task.turn_ms >= self.opened_ms && !heard.contains(&task.id)));
+        }
+        for task in tasks.into_iter().filter(|task| !task.is_busy()) {
+            if ending == Ending::Cut && heard.contains(&task.id) {
+                self.tell(Event::Gap { task: Some(task.id) });
+            }
+            self.tell(Event::Task { task: task.into() });
+        }
+        // Whoever owns one of them now knows better still.
+        self.roll_call.send_replace(());
+        drop(self.engine.announce());
     }
 
-    /// Tells this process's front ends.
-    pub fn tell(&self, event: Event) {
+    /// It shows now, and to the next screen, since there may be none yet.
+    pub fn report(&self, error: Error) {
+        *self.fault.lock().expect("a panic ends the process") = Some(error.clone());
+        self.tell(Event::Fault { error });
+    }
+
+    /// For a screen that has just sat down.
+    pub(super) fn announce(&self) {
+        self.roll_call.send_replace(());
+        let fault = self.fault.lock().expect("a panic ends the process").take();
+        fault.into_iter().for_each(|error| self.tell(Event::Fault { error }));
+    }
+
+    fn tell(&self, event: Event) {
         self.listeners
             .lock()
             .expect("a panic ends the process")

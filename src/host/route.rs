@@ -18,7 +18,7 @@ impl Host {
                         host.engine.pass(Envelope::Subscribe { after, events });
                     }
                     Envelope::Command(command, reply) => {
-                        matches!(*command, Command::Announce {}).then(|| host.roll_call.send_replace(()));
+                        matches!(*command, Command::Announce {}).then(|| host.announce());
                         let (first, host) = (host.engine.call((*command).clone()), host.clone());
                         tokio::spawn(async move { reply.send(host.follow_up(*command, first.await).await).is_ok() });
                     }

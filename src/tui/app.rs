@@ -281,7 +281,7 @@ impl App {
                 }
             }
             Event::Reviewed { task } if self.selected == Some(task) => self.diff.forget_review(),
-            Event::Rewound { task } => drop(self.transcripts.insert(task, Transcript::stored())),
+            Event::Rewound { task } => self.transcripts.entry(task).or_default().reload(),
             Event::Attached { screen } if screen != self.screen_id => self.parting = Some(Parting::Displaced),
             Event::Scheduled
             | Event::Issue { .. }
@@ -297,7 +297,7 @@ impl App {
             Event::Fault { error } => self.toast = Some((Tone::Error, error.to_string())),
             Event::Gap { task } => {
                 let missed = self.transcripts.iter_mut().filter(|(id, _)| task.is_none_or(|task| task == **id));
-                missed.for_each(|(_, transcript)| *transcript = Transcript::stored());
+                missed.for_each(|(_, transcript)| transcript.reload());
             }
         }
     }
@@ -365,9 +365,12 @@ impl App {
     pub fn fetch_missing(&mut self) {
         let wanted = self.transcripts.iter_mut().filter_map(|(id, transcript)| Some((*id, transcript.wants_older()?)));
         for (id, (before, count)) in Vec::from_iter(wanted) {
+            let reloads = self.transcripts[&id].reloads;
             self.attempt(self.client.items(id, before, count), move |app, page| {
                 app.toast = page.as_ref().err().map(|error| (Tone::Error, error.to_string())).or(app.toast.take());
-                app.transcripts.entry(id).or_default().take_page(page.ok());
+                if let Some(transcript) = app.transcripts.get_mut(&id).filter(|it| it.reloads == reloads) {
+                    transcript.take_page(page.ok());
+                }
             });
         }
         if self.selected.is_some() {

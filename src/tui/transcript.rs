@@ -19,6 +19,8 @@ pub struct Transcript {
     items: Vec<Shown>,
     has_older: bool,
     is_fetching: bool,
+    /// How often it has been reloaded. A page that was asked for before that is stale.
+    pub reloads: u32,
     /// A page could not be had. It is asked for again when the user scrolls.
     has_failed: bool,
     /// The view has reached the oldest item that is loaded.
@@ -67,6 +69,10 @@ impl Transcript {
     /// For a task that had items before this screen heard of it.
     pub fn stored() -> Self {
         Self { has_older: true, lacks_last_page: true, ..Self::default() }
+    }
+
+    pub fn reload(&mut self) {
+        *self = Self { reloads: self.reloads + 1, ..Self::stored() };
     }
 
     pub fn put(&mut self, item: Item) {

@@ -169,7 +169,10 @@ impl Terminal {
     }
 
     /// Returns once every thread has stopped, which on a busy machine is well after the signal.
-    pub fn suspend(&self) {
+    pub fn suspend(&self, world: &World) {
+        // It must not stop in the middle of a write.
+        let database = world.database();
+        database.execute_batch("PRAGMA busy_timeout = 60000; BEGIN IMMEDIATE").unwrap();
         self.signal_both(rustix::process::Signal::STOP);
         let states = || {
             let threads = std::process::Command::new("ps").args(["-eLo", "pgid=,state="]).output().unwrap().stdout;
@@ -177,7 +180,7 @@ impl Terminal {
             String::from_iter(String::from_utf8_lossy(&threads).lines().filter_map(|it| it.trim().strip_prefix(&group)))
         };
         // One that was starting a program stays in `D`, waiting for its stopped child.
-        eventually(|| !states().contains(['R', 'S']), states);
+        eventually(|| Some(states()).is_some_and(|all| all.contains('T') && !all.contains(['R', 'S'])), states);
     }
 
     pub fn resume(&self) {
