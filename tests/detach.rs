@@ -126,7 +126,7 @@ fn a_run_beside_the_workstation_shows_in_it_and_takes_its_commands() {
     terminal.press(NEXT_TASK);
     terminal.sees("Halfway thr");
     let mut later = world.open(&["--resume", "1"]);
-    later.sees("Halfway thr");
+    ["Halfway thr", "+ kept"].iter().for_each(|part| later.sees(part));
     later.quit();
     terminal.say("and hurry");
     world.await_task(1, "and hurry");
@@ -142,6 +142,8 @@ fn a_run_that_is_stopped_from_outside_has_failed_and_applies_nothing() {
     let world = World::new(&[]);
     let (_gate, child) = (halfway(&world, vec![]), world.spawn(&["run", "--json", "go", "--accept", "failed"]));
     world.await_task(1, "Halfway thr");
+    assert_has(world.muster(&["task", "diff", "1"]).exits(0).stderr, "still at work");
+    world.open(&["--resume", "1"]).sees("+ kept");
     world.muster(&["task", "stop", "1"]).exits(0);
     let report = Output::of(child).exits(3).json();
     assert_eq!((&report["sessionOk"], world.has("a.txt")), (&json!(false), false));
@@ -166,6 +168,7 @@ fn ctrl_z_does_not_freeze_a_task_and_a_killed_workstation_gives_the_terminal_bac
     await_processes(&world, 2);
     rustix::process::kill_process(world.processes().into_iter().find(is_child).unwrap(), Signal::KILL).unwrap();
     assert_eq!(terminal.ends(), 137);
+    terminal.sees("Muster was killed");
     eventually(|| !terminal.emulator.lock().unwrap().screen().alternate_screen(), || "the screen stayed".into());
 }
 

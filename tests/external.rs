@@ -140,7 +140,7 @@ fn one_process_serves_a_chat_and_a_crash_sends_nothing_twice() {
     terminal.say("second");
     sleeper.await_count(1);
     assert_eq!(world.heard().matches("started").count(), 1);
-    terminal.signal(rustix::process::Signal::KILL);
+    terminal.crash();
     sleeper.await_count(0);
     eventually(|| world.processes().is_empty(), || "a process outlived the kill".into());
 

@@ -52,6 +52,58 @@ fn accept_half_chat_on_accept_again_and_undo() {
 }
 
 #[test]
+fn forcing_another_branch_still_takes_the_checks() {
+    let world = World::new(&[(".muster.toml", "checks.t = 'test ! -e bad'")]);
+    world.shell("touch bad", &[]).exits(2);
+    world.sh("git switch -qc other");
+    assert_has(world.muster(&["task", "try", "1"]).exits(1).stderr, "--force");
+    assert_has(world.muster(&["task", "accept", "1", "--force"]).exits(2).stderr, "t failed (new)");
+    world.muster(&["task", "try", "1", "--force"]).exits(0);
+    assert_has(world.muster(&["task", "accept", "1", "--force", "--anyway"]).exits(0).stderr, "Its checks had failed");
+}
+
+/// A workstation with a verified task, whose accept must wait for a check that never ends.
+fn before_a_slow_landing(sleeper: &Sleeper) -> (World, Terminal) {
+    let world = World::new(&[(".muster.toml", &format!("checks.t = 'test ! -e slow || {sleeper}'"))]);
+    let terminal = world.open(&["--agent", "shell", "touch a"]);
+    terminal.sees("✓ verified");
+    terminal.loses("esc stop");
+    world.put("slow", "");
+    (world, terminal)
+}
+
+#[test]
+fn ctrl_c_stops_an_accept_that_the_workstation_carries_out() {
+    let sleeper = Sleeper::new();
+    let (world, _terminal) = before_a_slow_landing(&sleeper);
+    let accept = world.spawn(&["task", "accept", "1"]);
+    sleeper.await_count(1);
+    signal(&accept, rustix::process::Signal::INT);
+    assert_has(Output::of(accept).exits(2).stderr, "nothing was accepted: its checks were stopped");
+    sleeper.await_count(0);
+    assert!(!world.has("a"));
+}
+
+#[test]
+fn quitting_asks_before_it_drops_an_accept() {
+    let sleeper = Sleeper::new();
+    let (world, mut terminal) = before_a_slow_landing(&sleeper);
+    terminal.confirm("/accept", "Accept 1 file");
+    terminal.sees("what would land");
+    terminal.confirm_key(QUIT, "Stop 1 working task and quit?");
+    terminal.ends();
+    assert!(!world.has("a"));
+    let mut terminal = world.open(&["--resume", "1"]);
+    terminal.sees("✓ verified");
+
+    terminal.confirm("/accept", "Accept 1 file");
+    sleeper.await_count(1);
+    terminal.crash();
+    eventually(|| world.processes().is_empty(), || "a process outlived the kill".into());
+    world.open(&["--resume", "1"]).sees("Muster ended while the checks ran");
+}
+
+#[test]
 fn a_moved_checkout_is_checked_first_and_the_user_can_land_anyway() {
     let world = World::new(&[(".muster.toml", "checks.t = 'test ! -e theirs -o ! -e mine'")]);
     world.prints("touch theirs");

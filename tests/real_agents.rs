@@ -298,7 +298,7 @@ fn work_outlives_a_cut_ssh_connection() {
     let mut terminal = connect(&format!("cd '{}' && MUSTER --agent pi 'Write far.txt'", world.project.display()));
     terminal.sees("Halfway there.");
     terminal.types("a draft");
-    terminal.signal(rustix::process::Signal::KILL);
+    terminal.crash();
     terminal.ends();
     eventually(|| world.processes().len() == 1, || "it never detached".into());
     let mut terminal = connect("MUSTER attach");

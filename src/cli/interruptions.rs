@@ -24,6 +24,12 @@ impl Interruptions {
 
     /// Waits for the next. The first stops the tasks, and a second ends the process.
     pub async fn stop(&mut self, client: &Client, tasks: &[TaskId]) {
+        self.next().await;
+        tasks.iter().for_each(|id| drop(client.stop(*id)));
+    }
+
+    /// Returns on the first. A second ends the process.
+    pub async fn next(&mut self) {
         let ([interrupt, terminate, hangup], seconds) = (&mut self.signals, self.seconds.unwrap_or_default());
         let why = tokio::select! {
             biased;
@@ -35,6 +41,5 @@ impl Interruptions {
         if self.first.replace(why).is_some() {
             std::process::exit(SECOND_INTERRUPT);
         }
-        tasks.iter().for_each(|id| drop(client.stop(*id)));
     }
 }

@@ -269,7 +269,7 @@ fn interrupted() -> Result<impl Future<Output = ()>> {
 
 /// For a process that nobody watches and that has no flags of its own.
 fn setup() -> Result<Setup> {
-    let (attendance, watch) = (Attendance::Unattended, Watch::Off);
+    let (attendance, watch) = (Attendance::Unattended, Watch::IfObserved);
     Ok(Setup {
         paths: Paths::discover()?,
         process: ProcessId::random(),

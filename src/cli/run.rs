@@ -227,7 +227,7 @@ impl Flags {
         let watch = match self.poll {
             Some(millis) => Watch::Poll(Duration::from_millis(millis)),
             None if self.watch => Watch::Events,
-            None => Watch::Off,
+            None => Watch::IfObserved,
         };
         Ok(Setup { watch, ..self.powers.setup(folder)? })
     }

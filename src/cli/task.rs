@@ -1,16 +1,19 @@
 //! `muster task`
 
 use super::choice::Choice;
+use super::interruptions::Interruptions;
 use super::progress::{describe, describe_check, describe_evidence, describe_file};
 use super::report::{self, files_json, flags_json, model_json, verification_json};
 use super::{Printed, run, say, setup, with_engine};
 use crate::protocol::{
-    Client, Decided, Delivery, Detail, Entry, Error, Gate, Item, Result, Selection, State, Task, TaskId, Verdict,
-    final_answer, text,
+    Client, Decided, Delivery, Detail, Entry, Error, Gate, Item, Landing, Result, Selection, State, Task, TaskId,
+    Verdict, final_answer, text,
 };
 use serde_json::{Value, json};
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::pin::pin;
+use std::time::Duration;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -19,16 +22,8 @@ pub struct Arguments {
     action: Action,
 }
 
-#[derive(clap::Args)]
-#[group(skip)]
-pub struct Waiver {
-    /// Land without checking the result, and despite failed checks
-    #[arg(long)]
-    anyway: bool,
-    /// The same, and also despite conflict markers or another branch
-    #[arg(long)]
-    force: bool,
-}
+const ANYWAY_HELP: &str = "Land without checking the result, and despite failed checks";
+const FORCE_HELP: &str = "Despite conflict markers, or another branch than the task's";
 
 #[derive(clap::Subcommand)]
 enum Action {
@@ -68,8 +63,10 @@ enum Action {
     Accept {
         #[command(flatten)]
         choice: Choice,
-        #[command(flatten)]
-        waiver: Waiver,
+        #[arg(long, help = ANYWAY_HELP)]
+        anyway: bool,
+        #[arg(long, help = FORCE_HELP)]
+        force: bool,
     },
     /// Accept the pending change, and commit it with what was accepted before
     Commit {
@@ -90,11 +87,18 @@ enum Action {
         /// Commit only what is accepted already
         #[arg(long, conflicts_with = "paths")]
         accepted: bool,
-        #[command(flatten)]
-        waiver: Waiver,
+        #[arg(long, help = ANYWAY_HELP)]
+        anyway: bool,
+        #[arg(long, help = FORCE_HELP)]
+        force: bool,
     },
     /// Put the pending change into the checkout at once, unchecked; accept keeps it, and undo takes it back
-    Try(Choice),
+    Try {
+        #[command(flatten)]
+        choice: Choice,
+        #[arg(long, help = FORCE_HELP)]
+        force: bool,
+    },
     /// Drop the pending change; a snapshot keeps it
     Reject(Choice),
     /// Take the last landing, or what is on trial, back out of the checkout
@@ -154,27 +158,31 @@ pub fn run(arguments: Arguments) -> Result<Printed> {
             client.stop(TaskId(id)).await.map(|()| said(TaskId(id), format!("Task {id} is at rest.")))
         }
         Action::Diff { id, snapshot } => diff(client, TaskId(id), snapshot).await,
-        Action::Accept { choice, waiver } => {
+        Action::Accept { choice, anyway, force } => {
             let (task, selection) = choice.select(client).await?;
-            let gate = gate(&task, Some(&selection), &waiver);
-            Ok(decided(task.id, client.accept(task.id, selection, gate).await?.or_error(task.id)?))
+            let gate = gate(&task, Some(&selection), anyway);
+            let landing = accept(client, task.id, Selection { is_forced: force, ..selection }, gate);
+            Ok(decided(task.id, landing.await?.or_error(task.id)?))
         }
-        Action::Commit { choice, message, branch, push, pull_request, accepted, waiver } => {
+        Action::Commit { choice, message, branch, push, pull_request, accepted, anyway, force } => {
             // Git then runs with this terminal and login.
             client.let_go(choice.id()).await?;
             let (task, selection) = choice.select_if_pending(client).await?;
-            let gate = gate(&task, selection.as_ref(), &waiver);
+            let gate = gate(&task, selection.as_ref(), anyway);
             let landing = client.deliver(
                 task.id,
-                selection.filter(|_| !accepted),
+                selection.filter(|_| !accepted).map(|selection| Selection { is_forced: force, ..selection }),
                 Delivery { message, branch, push: push || pull_request, pull_request },
                 gate,
             );
             Ok(decided(task.id, landing.await?.or_error(task.id)?))
         }
-        Action::Try(choice) => {
+        Action::Try { choice, force } => {
             let (task, selection) = choice.select(client).await?;
-            Ok(decided(task.id, client.try_out(task.id, selection).await?.or_error(task.id)?))
+            Ok(decided(
+                task.id,
+                client.try_out(task.id, Selection { is_forced: force, ..selection }).await?.or_error(task.id)?,
+            ))
         }
         Action::Reject(choice) => {
             Ok(decided(choice.id(), client.reject(choice.id(), choice.select(client).await?.1).await?))
@@ -304,6 +312,9 @@ async fn show(client: &Client, id: TaskId) -> Result<Printed> {
 
 async fn diff(client: &Client, id: TaskId, snapshot: Option<i64>) -> Result<Printed> {
     let task = client.family(id).await?.remove(0);
+    if task.state.is_live() && snapshot.is_none() {
+        say(format!("Task {id} is still at work, so its latest edits may be missing."));
+    }
     let change = match snapshot {
         Some(number) => {
             let unknown = || {
@@ -339,12 +350,28 @@ async fn diff(client: &Client, id: TaskId, snapshot: Option<i64>) -> Result<Prin
 
 /// Whoever accepts the whole change knows its verdict. A part of it, or a moved checkout, is checked first.
 /// A script may not have looked, so a failure takes `--anyway`.
-fn gate(task: &Task, selection: Option<&Selection>, waiver: &Waiver) -> Gate {
+fn gate(task: &Task, selection: Option<&Selection>, anyway: bool) -> Gate {
     let seen = task.verdict().filter(|verdict| *verdict != Verdict::Failed && selection.is_none_or(Selection::is_all));
-    match waiver {
-        Waiver { force: true, .. } => Gate::Force,
-        Waiver { anyway: true, .. } => Gate::SkipChecks,
-        _ => Gate::knowing(seen),
+    if anyway { Gate::SkipChecks } else { Gate::knowing(seen) }
+}
+
+/// The task may be another process's, which would land it after this one had ended.
+async fn accept(client: &Client, id: TaskId, selection: Selection, gate: Gate) -> Result<Landing> {
+    let mut interruptions = Interruptions::listen(None)?;
+    let (mut landing, mut is_announced) = (pin!(client.accept(id, selection, gate)), false);
+    loop {
+        tokio::select! {
+            landing = &mut landing => return landing,
+            () = interruptions.next() => {}
+            () = tokio::time::sleep(Duration::from_millis(500)) => {}
+        }
+        // Its checks may have yet to begin, or may begin again.
+        if interruptions.first.is_some() {
+            drop(client.stop_landing(id));
+        } else if !is_announced && client.family(id).await.is_ok_and(|family| family[0].is_checking()) {
+            say("Checking the result before it lands.");
+            is_announced = true;
+        }
     }
 }
 

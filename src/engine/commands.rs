@@ -25,6 +25,14 @@ impl Engine {
             Command::RunLine { task, line } => Reply::RunLine(self.own(task).await?.run_command(line)?),
             Command::Resume { task } => Reply::Resume(self.own(task).await?.resume()?),
             Command::Configure { task, options } => Reply::Configure(self.own(task).await?.configure(options).await?),
+            Command::StopLanding { task } => {
+                self.own(task).await?.stop_landing();
+                Reply::StopLanding(())
+            }
+            Command::Observe { project } => {
+                self.observed.send_if_modified(|projects| projects.insert(project));
+                Reply::Observe(())
+            }
             Command::Stop { task } => {
                 let live = self.own(task).await?;
                 live.stop().await;

@@ -57,7 +57,7 @@ impl Live {
                 ));
             }
             let pending = (change.base != change.head).then(|| Selection::all(change.clone()));
-            if let hooks @ [_, ..] = &self.pack(pending, &delivery, &Gate::SkipChecks).await?.hooks[..] {
+            if let hooks @ [_, ..] = &self.pack(pending, &delivery).await?.hooks[..] {
                 return Err(Error::new(format!(
                     "git would run the change to {} as the user, who must first see it",
                     text::some_of(hooks)
@@ -87,7 +87,7 @@ impl Live {
     ) -> Result<Landing> {
         let _landing = self.begin_landing()?;
         let cancel = self.control().delivery.insert(CancellationToken::new()).clone();
-        let mut parcel = self.pack(selection, &delivery, &gate).await?;
+        let mut parcel = self.pack(selection, &delivery).await?;
         let landed = parcel.pending.clone().filter(|_| delivery.branch.is_none());
         let mut results = Vec::from_iter((parcel.content.base != parcel.content.head).then(|| parcel.content.clone()));
         if let Some((_, step)) = landed.as_ref().filter(|_| !self.task().options.in_place) {
@@ -116,7 +116,6 @@ impl Live {
         let (message, mut decided) = (message?, Decided::default());
         if let Some((selection, step)) = &landed {
             let gate = match parcel.evidence.is_empty() {
-                true if gate == Gate::Force => gate,
                 true => Gate::SkipChecks,
                 false => Gate::knowing(worst(&parcel.evidence)),
             };
@@ -142,11 +141,11 @@ impl Live {
         self.workspace().follow_checkout().await.map(|()| Landing::Done(decided))
     }
 
-    async fn pack(&self, selection: Option<Selection>, delivery: &Delivery, gate: &Gate) -> Result<Parcel> {
+    async fn pack(&self, selection: Option<Selection>, delivery: &Delivery) -> Result<Parcel> {
         let (project, now) = (self.workspace().project.clone(), self.look_at_checkout().await?.head);
         let git = Git::open(project.clone()).await?;
         let pending = match selection {
-            Some(selection) => Some((selection.clone(), self.step(&selection, gate).await?)),
+            Some(selection) => Some((selection.clone(), self.step(&selection).await?)),
             None => None,
         };
         let branch = delivery.branch.clone().or(project.branch());

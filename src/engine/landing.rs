@@ -2,6 +2,7 @@
 
 use super::Live;
 use super::checkout::Written;
+use super::checks::Slot;
 use super::delegation::News;
 use super::sync::moved_branch;
 use crate::protocol::{
@@ -21,13 +22,18 @@ impl Live {
             return self.accept_into_parent(selection).await.map(Landing::Done);
         }
         let _landing = self.begin_landing()?;
-        let step = self.step(&selection, &gate).await?;
+        let step = self.step(&selection).await?;
         let landing = self.land(&step, &selection, &gate).await?;
         if let Landing::Done(decided) = &landing {
             self.notify(Tone::Success, &decided.summary)?;
             decided.caveats.iter().try_for_each(|caveat| self.notify(Tone::Warning, caveat))?;
         }
         Ok(landing)
+    }
+
+    /// Unlike a stop, it leaves the agent at work.
+    pub(super) fn stop_landing(&self) {
+        [Slot::Head, Slot::Landing].into_iter().for_each(|slot| self.cancel_checks(slot));
     }
 
     pub(super) fn begin_landing(&self) -> Result<tokio::sync::MutexGuard<'_, ()>> {
@@ -51,7 +57,7 @@ impl Live {
     }
 
     /// From the task's base to that base with the selection.
-    pub(super) async fn step(&self, selection: &Selection, gate: &Gate) -> Result<Change> {
+    pub(super) async fn step(&self, selection: &Selection) -> Result<Change> {
         let (base, chosen) = (self.change()?.base, selection.clone());
         self.check_was_seen(&selection.seen)?;
         self.refuse_marked(selection).await?;
@@ -72,7 +78,7 @@ impl Live {
             return Err(Error::new(format!("task {} has no such pending change", self.id)));
         }
         self.refuse_others_trials(&step).await?;
-        if *gate == Gate::Force {
+        if selection.is_forced {
             return Ok(step);
         }
         self.check_branch()?;
@@ -82,7 +88,7 @@ impl Live {
             [] => Ok(step),
             files => {
                 Err(Error::new(format!("nothing was accepted: conflict markers are still in {}", text::some_of(files)))
-                    .hint("Ask the agent to resolve them. If they belong there, land it unchecked with `muster task accept --force`."))
+                    .hint("Ask the agent to resolve them. If they belong there, pass --force on the command line."))
             }
         }
     }
@@ -93,7 +99,7 @@ impl Live {
         match task.options.in_place || branch == task.branch {
             true => Ok(()),
             false => Err(Error::new(moved_branch(&branch, &task.branch))
-                .hint("Switch back, sync the task, or land it unchecked with `muster task accept --force`.")),
+                .hint("Switch back, /sync the task in the workstation, or pass --force on the command line.")),
         }
     }
 
@@ -116,7 +122,7 @@ impl Live {
         let withheld = self.workspace().project.withheld()?;
         for _ in 0..=MOST_ROUNDS {
             let moving = self.moving.lock().await;
-            if *gate != Gate::Force {
+            if !selection.is_forced {
                 self.check_branch()?;
             }
             let before = if is_in_place { self.change()? } else { self.refresh_while_moving().await? };
@@ -226,7 +232,7 @@ impl Live {
             return Err(Error::new("this task works in place, so its change is in your checkout already"));
         }
         let _moving = self.moving.lock().await;
-        let step = self.step(&selection, &Gate::SkipChecks).await?;
+        let step = self.step(&selection).await?;
         self.engine.store.add_snapshot(self.id, "try", &self.change()?)?;
         let Ok(checkout) = self.put_on_trial(step.head.clone()).await? else { return self.show_conflicts(&step).await };
         let stat = self.stat(&step).await?;

@@ -53,7 +53,7 @@ use crate::store::Store;
 use crate::tools::{Policy, Rule};
 use crate::workspace::{ENV_FILES, Project, Provisions, blocking};
 use live::Live;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -81,7 +81,8 @@ pub enum Attendance {
 /// How a diff is kept current during a turn. At its end the diff is exact either way.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Watch {
-    Off,
+    /// By events, but only once a workstation shows the project.
+    IfObserved,
     Events,
     Poll(Duration),
 }
@@ -140,6 +141,8 @@ struct Engine {
     idle_turn: tokio::sync::RwLock<()>,
     /// A schedule or an issue has changed.
     rescheduled: tokio::sync::Notify,
+    /// The projects that another process's workstation shows.
+    observed: tokio::sync::watch::Sender<HashSet<PathBuf>>,
     issue_runs: issues::Runs,
     servers: Arc<crate::tools::further::Servers>,
 }
@@ -193,6 +196,7 @@ impl Engine {
             idling: Default::default(),
             idle_turn: Default::default(),
             rescheduled: Default::default(),
+            observed: Default::default(),
             issue_runs: Default::default(),
             servers: Default::default(),
         });

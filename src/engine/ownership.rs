@@ -112,9 +112,11 @@ impl Engine {
         };
         let mut outcome = Ok(());
         for live in family.iter().rev() {
-            live.update(|task| (task.clashes, task.unasked, task.looped) = Default::default())
-                .and(self.store.abandon_chores(live.id))
-                .ok();
+            let tidy = |task: &mut Task| {
+                task.landing_checks.take_if(|run| !run.is_complete());
+                (task.clashes, task.unasked, task.looped) = Default::default();
+            };
+            live.update(tidy).and(self.store.abandon_chores(live.id)).ok();
             // While it stays claimed, the next start takes back a write that could not be.
             let release = |()| if live.task().writing.is_some() { Ok(()) } else { self.store.release_task(live.id) };
             outcome = outcome.and(live.release_workspace().await.and_then(release));
@@ -167,6 +169,9 @@ impl Live {
         let unknown = |error| Some(format!("Muster ended while git committed. See `git status`, since {error}"));
         if let Some(news) = self.finish_cut_commit().await.unwrap_or_else(unknown) {
             self.notify(Tone::Warning, news)?;
+        }
+        if task.is_checking() && !task.state.is_live() {
+            self.notify(Tone::Warning, "Muster ended while the checks ran. /verify or an accept runs them again.")?;
         }
         self.update(|task| {
             if task.state.is_live() {

@@ -53,7 +53,8 @@ impl Live {
     /// A message for the shell agent would be run.
     pub(super) fn check_has_model(&self) -> Result<()> {
         match self.task().is_shell() {
-            true => Err(Error::new(format!("task {} runs command lines, and has no model to tell", self.id))),
+            true => Err(Error::new(format!("task {} runs command lines, and has no model to tell", self.id))
+                .hint("Hand it to one with /agent, or with --agent on the command line.")),
             false => Ok(()),
         }
     }

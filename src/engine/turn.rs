@@ -192,13 +192,18 @@ impl Live {
     async fn keep_diff_current(&self) -> Result<()> {
         let (workspace, watch) = (self.workspace(), self.engine.setup.watch);
         self.first_snapshot().await?;
-        if watch == Watch::Events {
+        if watch == Watch::IfObserved {
+            let root = &workspace.project.root;
+            self.engine.observed.subscribe().wait_for(|projects| projects.contains(root)).await?;
+            // For what it has written so far.
+            workspace.touched.notify_one();
+        }
+        if !matches!(watch, Watch::Poll(_)) {
             workspace.set_watching(true).await?;
         }
         loop {
             match watch {
-                Watch::Off => return Ok(()),
-                Watch::Events => workspace.touched.notified().await,
+                Watch::Events | Watch::IfObserved => workspace.touched.notified().await,
                 Watch::Poll(interval) => tokio::time::sleep(interval).await,
             }
             let started = std::time::Instant::now();

@@ -96,8 +96,10 @@ pub async fn attach(paths: &Paths, process: ProcessId, claim: Claim) -> Result<O
 
 pub async fn call(paths: &Paths, process: ProcessId, purpose: Purpose) -> Result<Option<Client>> {
     let Some((mut reader, mut writer)) = dial(paths, process, purpose).await? else { return Ok(None) };
-    if is_suspended(writer.0.as_ref()) {
-        return Err(Error::new("another Muster is suspended").hint("Bring it back with `fg`."));
+    if let Some(pid) = writer.0.as_ref().peer_cred().ok().and_then(|peer| peer.pid()).filter(is_suspended) {
+        return Err(
+            Error::new(format!("another Muster is suspended, as process {pid}")).hint("Bring it back with `fg`.")
+        );
     }
     let Some(Down::Admitted(true)) = tokio::time::timeout(PATIENCE, reader.next()).await.map_err(|_| silent())? else {
         return Ok(None);
@@ -147,7 +149,6 @@ fn silent() -> Error {
 }
 
 /// Only Linux tells. Elsewhere the caller's patience runs out.
-fn is_suspended(peer: &UnixStream) -> bool {
-    let status = |pid| std::fs::read_to_string(format!("/proc/{pid}/status")).ok();
-    peer.peer_cred().ok().and_then(|it| it.pid()).and_then(status).is_some_and(|it| it.contains("\nState:\tT"))
+fn is_suspended(pid: &i32) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|status| status.contains("\nState:\tT"))
 }

@@ -59,6 +59,7 @@ impl Host {
     ) {
         let (mut roll_call, mut asked, mut tasks) = (self.roll_call.subscribe(), HashSet::new(), HashSet::new());
         self.presence.project.is_some().then(|| roll_call.mark_changed());
+        peer.project.iter().for_each(|project| drop(self.engine.observe(project.clone())));
         let inward = async {
             while let Some(news) = reader.next().await {
                 let event = match news {

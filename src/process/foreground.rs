@@ -38,6 +38,7 @@ impl Foreground {
             // It had no chance to put the terminal back.
             rustix::termios::tcsetattr(std::io::stdin(), rustix::termios::OptionalActions::Now, modes).ok();
             rustix::io::write(std::io::stdout(), b"\x1b[<1u\x1b[?1002l\x1b[?1006l\x1b[?2004l\x1b[?1049l\x1b[?25h").ok();
+            rustix::io::write(std::io::stderr(), b"Muster was killed. Its next start recovers its tasks.\n").ok();
         }
         let code = status.and_then(|status| status.exit_status().or(status.terminating_signal().map(|it| 128 + it)));
         std::process::exit(code.unwrap_or(1))

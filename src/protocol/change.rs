@@ -33,11 +33,13 @@ pub struct Selection {
     pub lines: Vec<Lines>,
     /// Files whose ✗ marks the user has in view, or has overruled by naming the file.
     pub heeded: Vec<String>,
+    /// It may land with conflict markers, and on another branch than the task's.
+    pub is_forced: bool,
 }
 
 impl Selection {
     pub fn all(seen: Change) -> Self {
-        Self { seen, paths: Vec::new(), lines: Vec::new(), heeded: Vec::new() }
+        Self { seen, paths: Vec::new(), lines: Vec::new(), heeded: Vec::new(), is_forced: false }
     }
 
     pub fn is_all(&self) -> bool {

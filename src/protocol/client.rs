@@ -162,6 +162,10 @@ commands! {
     update_catalogue: UpdateCatalogue { folder: PathBuf } -> usize;
     /// Whichever process owns the task lets go of it, unless it is at work.
     let_go: LetGo { task: TaskId } -> ();
+    /// Stops the checks that an accept waits for.
+    stop_landing: StopLanding { task: TaskId } -> ();
+    /// A workstation shows this project's tasks, so their diffs are kept current.
+    observe: Observe { project: PathBuf } -> ();
     /// Recovers the tasks whose process has died, of which `ended` is one.
     recover: Recover { ended: ProcessId } -> ();
     /// Publishes the present state afresh: open tasks, streaming items and waiting approvals.

@@ -1,18 +1,15 @@
 //! Bringing a change to the user: into their files, a commit or a branch.
 
-use super::{Change, Error, ErrorKind, Result, Stat, TaskId, TreeId, Verdict, Verification, text};
+use super::{Change, CheckState, Error, ErrorKind, Result, Stat, TaskId, TreeId, Verdict, Verification, text};
 use serde::{Deserialize, Serialize};
 
 /// What must hold before anything is written.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Gate {
-    /// The task's branch, no conflict markers, and one of these verdicts on the tree that would result.
+    /// One of these verdicts on the tree that would result.
     Checked(Vec<Verdict>),
-    /// The first two alone.
     SkipChecks,
-    /// None of them.
-    Force,
 }
 
 impl Gate {
@@ -40,6 +37,9 @@ impl Landing {
     pub fn or_error(self, task: TaskId) -> Result<Decided> {
         match self {
             Self::Done(decided) => Ok(decided),
+            Self::Held(run) if run.checks.iter().any(|check| check.state == CheckState::Cancelled) => {
+                Err(Error::new("nothing was accepted: its checks were stopped").kind(ErrorKind::Checks))
+            }
             Self::Held(run) => {
                 let message =
                     format!("nothing was accepted, since the result would be {}: {}", run.headline(), run.shortfall());

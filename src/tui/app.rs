@@ -104,6 +104,8 @@ pub struct App {
     pub is_wall: bool,
     /// The tasks that another process was last heard to own.
     pub foreign: HashSet<TaskId>,
+    /// The tasks that this screen has asked to land, until the reply comes.
+    pub landing: HashSet<TaskId>,
     pub screen_id: ProcessId,
     /// Absent until any that was left has been taken up.
     pub saved_desk: Option<Desk>,
@@ -165,6 +167,7 @@ impl App {
             attention: Attention::default(),
             is_wall: false,
             foreign: HashSet::new(),
+            landing: HashSet::new(),
             screen_id: ProcessId::random(),
             saved_desk: None,
             parting: None,

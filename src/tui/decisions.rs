@@ -131,7 +131,13 @@ impl App {
         anyway: Option<Choice>,
     ) {
         self.has_been_still = true;
-        self.request_with(draft, reply, move |app, landing| {
+        self.landing.insert(id);
+        self.attempt(reply, move |app, landing| {
+            app.landing.remove(&id);
+            let landing = match landing {
+                Ok(landing) => landing,
+                Err(error) => return app.give_back(draft, error),
+            };
             let (question, facts, choices) = match landing {
                 Landing::Done(decided) => {
                     app.load_overview();

@@ -76,12 +76,18 @@ impl App {
     }
 
     /// Those of other processes carry on whatever this one does.
-    pub fn count_own(&self, test: fn(&Task) -> bool) -> usize {
+    pub fn count_own(&self, test: impl Fn(&Task) -> bool) -> usize {
         self.tasks.values().filter(|task| test(task) && !self.foreign.contains(&task.id)).count()
     }
 
+    /// Other checks can be cut short at no loss, but a landing would not happen.
+    fn count_working(&self) -> usize {
+        let is_landing = |task: &Task| self.landing.contains(&task.id) || task.landing_checks.is_some();
+        self.count_own(|task| task.state.is_live() || (task.is_checking() && is_landing(task)))
+    }
+
     pub fn quit(&mut self) {
-        let working = self.count_own(|task| task.state.is_live());
+        let working = self.count_working();
         if working == 0 {
             return self.parting = Some(Parting::Quit);
         }
@@ -99,7 +105,7 @@ impl App {
 
     /// Nothing that was typed or left pending goes unmentioned.
     pub fn farewell(&mut self) -> String {
-        match (self.parting, self.count_own(|task| task.state.is_live())) {
+        match (self.parting, self.count_working()) {
             (Some(Parting::Displaced), _) => return "Another terminal has attached to this workstation.".into(),
             (Some(Parting::Detached), 0) => return "Detached. To return: muster attach".into(),
             (Some(Parting::Detached), working) => {
