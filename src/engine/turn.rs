@@ -193,6 +193,8 @@ impl Live {
         let (workspace, watch) = (self.workspace(), self.engine.setup.watch);
         self.first_snapshot().await?;
         if watch == Watch::IfObserved {
+            // Watching a large project would slow a turn that is over before anybody looks.
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
             let root = &workspace.project.root;
             self.engine.observed.subscribe().wait_for(|projects| projects.contains(root)).await?;
             // For what it has written so far.
