@@ -167,7 +167,7 @@ fn g3_a_task_keeps_to_its_branch() {
     world.sh("git checkout -q main");
     assert_has(world.muster(&["task", "accept", "1"]).exits(1).stderr, "now on main, and this task started on feature");
     assert_has(world.muster(&["task", "resume", "1", "git branch"]).exits(0).stderr, "Not synced");
-    assert_has(world.muster(&["task", "accept", "1", "--anyway"]).exits(1).stderr, "--force");
+    assert_has(world.muster(&["task", "accept", "1", "--anyway"]).exits(1).stderr, "pass --force on the command line");
     world.muster(&["task", "accept", "1", "--force"]).exits(0);
     assert!(world.has("a"));
 }

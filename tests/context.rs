@@ -73,7 +73,7 @@ fn d4_a_fact_from_the_third_turn_is_found_at_the_last_and_the_goal_and_rules_sta
             } else {
                 quit(&mut terminal)
             }
-            eventually(|| world.processes().is_empty(), String::new);
+            world.await_processes(0);
             terminal = world.open(&["--resume", "1"]);
         }
         assert_fit(&world.model.take_requests());

@@ -14,11 +14,6 @@ fn halfway(world: &World, rest: Vec<Step>) -> Gate {
     gate
 }
 
-#[track_caller]
-fn await_processes(world: &World, count: usize) {
-    eventually(|| world.processes().len() == count, || format!("{} Musters run, not {count}", world.processes().len()));
-}
-
 #[test]
 fn d3_after_a_hang_up_the_work_goes_on_and_all_is_as_it_was() {
     let world = World::new(&[]);
@@ -36,7 +31,7 @@ fn d3_after_a_hang_up_the_work_goes_on_and_all_is_as_it_was() {
     ["Halfway through.", "wants to use the network"].iter().for_each(|part| terminal.sees(part));
     terminal.signal(Signal::HUP);
     terminal.ends();
-    await_processes(&world, 1);
+    world.await_processes(1);
 
     let mut terminal = world.open(&["attach"]);
     terminal.answer("wants to use the network", "y");
@@ -44,7 +39,7 @@ fn d3_after_a_hang_up_the_work_goes_on_and_all_is_as_it_was() {
     assert_eq!(world.model.requests("go").len(), 3);
     terminal.loses("esc stop");
     terminal.quit();
-    await_processes(&world, 0);
+    world.await_processes(0);
     assert_has(world.muster(&["attach"]).exits(1).stderr, "none was left");
 }
 
@@ -61,7 +56,7 @@ fn a_detached_process_ends_with_its_work_and_attaching_reopens_it_from_anywhere(
     assert_eq!(terminal.ends(), 0);
     terminal.sees("Detached, with 1 task at work");
     gate.open();
-    await_processes(&world, 0);
+    world.await_processes(0);
     assert_eq!(world.show(1)["answer"], "Halfway through.");
 
     world.project = world.home.clone();
@@ -83,7 +78,7 @@ fn attaching_displaces_a_screen_that_still_seems_to_be_there_and_quitting_stops_
     second.sees("Halfway thr");
     second.confirm_key(QUIT, "Stop 1 working task and quit?");
     assert_eq!(second.ends(), 0);
-    await_processes(&world, 0);
+    world.await_processes(0);
     assert_eq!(world.show(1)["state"], "stopped");
 }
 
@@ -158,14 +153,14 @@ fn ctrl_z_does_not_freeze_a_task_and_a_killed_workstation_gives_the_terminal_bac
     terminal.sees("Detached, with 1 task at work");
     terminal.ends();
     world.kill_all();
-    await_processes(&world, 0);
+    world.await_processes(0);
 
     let mut terminal = world.open(&[]);
     let is_child = |pid: &rustix::process::Pid| {
         world.sh(&format!("ps -o ppid= -p {}", pid.as_raw_pid())).trim() != std::process::id().to_string()
     };
     // The first frame comes before the fork.
-    await_processes(&world, 2);
+    world.await_processes(2);
     rustix::process::kill_process(world.processes().into_iter().find(is_child).unwrap(), Signal::KILL).unwrap();
     assert_eq!(terminal.ends(), 137);
     terminal.sees("Muster was killed");
@@ -319,7 +314,7 @@ fn a_draft_survives_a_crash() {
         || world.database().query_row("SELECT 1 FROM desks WHERE record LIKE '%making%'", [], |_| Ok(())).is_ok();
     eventually(is_saved, || "the draft was never saved".into());
     world.kill_all();
-    await_processes(&world, 0);
+    world.await_processes(0);
     world.open(&[]).sees("› long in the making");
 }
 

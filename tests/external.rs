@@ -142,7 +142,7 @@ fn one_process_serves_a_chat_and_a_crash_sends_nothing_twice() {
     assert_eq!(world.heard().matches("started").count(), 1);
     terminal.crash();
     sleeper.await_count(0);
-    eventually(|| world.processes().is_empty(), || "a process outlived the kill".into());
+    world.await_processes(0);
 
     let mut terminal = world.open(&[]);
     ["Muster ended during this turn", "+ kept"].iter().for_each(|part| terminal.sees(part));

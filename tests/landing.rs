@@ -99,7 +99,7 @@ fn quitting_asks_before_it_drops_an_accept() {
     terminal.confirm("/accept", "Accept 1 file");
     sleeper.await_count(1);
     terminal.crash();
-    eventually(|| world.processes().is_empty(), || "a process outlived the kill".into());
+    world.await_processes(0);
     world.open(&["--resume", "1"]).sees("Muster ended while the checks ran");
 }
 

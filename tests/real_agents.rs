@@ -298,9 +298,9 @@ fn work_outlives_a_cut_ssh_connection() {
     let mut terminal = connect(&format!("cd '{}' && MUSTER --agent pi 'Write far.txt'", world.project.display()));
     terminal.sees("Halfway there.");
     terminal.types("a draft");
-    terminal.crash();
+    terminal.signal(rustix::process::Signal::KILL);
     terminal.ends();
-    eventually(|| world.processes().len() == 1, || "it never detached".into());
+    world.await_processes(1);
     let mut terminal = connect("MUSTER attach");
     ["Halfway there.", "› a draft", "Working"].iter().for_each(|part| terminal.sees(part));
     gate.open();
@@ -310,7 +310,7 @@ fn work_outlives_a_cut_ssh_connection() {
     terminal.sees("Accepted 1 file");
     assert_eq!(world.read("far.txt"), "far\n");
     terminal.quit();
-    eventually(|| world.processes().is_empty(), || "the detached process stayed".into());
+    world.await_processes(0);
 }
 
 #[test]

@@ -104,7 +104,7 @@ fn every_row(world: &World, mut terminal: Terminal) -> Terminal {
     terminal.say("m --continue");
     terminal.sees("row 89.");
     world.processes().into_iter().for_each(|pid| _ = rustix::process::kill_process(pid, rustix::process::Signal::TERM));
-    eventually(|| world.processes().is_empty(), || "it outlived the signal".into());
+    world.await_processes(0);
     is_as_it_was(&mut terminal, "signalled");
     terminal
 }

@@ -49,9 +49,7 @@ impl Live {
         let is_due =
             (is_attended || self.parent.is_none()) && (task.has_pending_change() || (!is_attended && is_reported));
         let is_repairing = self.control().repairs.made > 0;
-        let has_run = task
-            .current_verification()
-            .is_some_and(|run| !run.checks.iter().any(|check| check.state == CheckState::Cancelled));
+        let has_run = task.current_verification().is_some_and(|run| !run.was_stopped());
         if !is_due || (is_attended && has_run && !is_repairing) {
             return if is_due && cause == Cause::GoodTurn { self.weigh_claim() } else { Ok(()) };
         }
@@ -110,9 +108,7 @@ impl Live {
         };
         if known().iter().any(|run| run.verdict().is_none()) {
             self.until(|activity| activity.verdicts == 0).await;
-            if let Some(run) =
-                known().into_iter().find(|run| run.checks.iter().any(|check| check.state == CheckState::Cancelled))
-            {
+            if let Some(run) = known().into_iter().find(|run| run.was_stopped()) {
                 return Ok(Some(run));
             }
         }

@@ -1,6 +1,6 @@
 //! Bringing a change to the user: into their files, a commit or a branch.
 
-use super::{Change, CheckState, Error, ErrorKind, Result, Stat, TaskId, TreeId, Verdict, Verification, text};
+use super::{Change, Error, ErrorKind, Result, Stat, TaskId, TreeId, Verdict, Verification, text};
 use serde::{Deserialize, Serialize};
 
 /// What must hold before anything is written.
@@ -37,7 +37,7 @@ impl Landing {
     pub fn or_error(self, task: TaskId) -> Result<Decided> {
         match self {
             Self::Done(decided) => Ok(decided),
-            Self::Held(run) if run.checks.iter().any(|check| check.state == CheckState::Cancelled) => {
+            Self::Held(run) if run.was_stopped() => {
                 Err(Error::new("nothing was accepted: its checks were stopped").kind(ErrorKind::Checks))
             }
             Self::Held(run) => {

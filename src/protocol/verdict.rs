@@ -70,6 +70,10 @@ impl Verification {
         self.verdict().is_some() && !self.checks.iter().any(Check::is_owed)
     }
 
+    pub fn was_stopped(&self) -> bool {
+        self.checks.iter().any(|check| check.state == CheckState::Cancelled)
+    }
+
     pub fn all_flags(&self) -> impl Iterator<Item = &Flag> {
         self.flags.iter().chain(self.checks.iter().flat_map(|check| &check.flags))
     }

@@ -203,6 +203,12 @@ impl World {
         ours.filter_map(|entry| rustix::process::Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
     }
 
+    #[track_caller]
+    pub fn await_processes(&self, count: usize) {
+        let running = || self.processes().len();
+        super::eventually(|| running() == count, || format!("{} Musters run, not {count}", running()));
+    }
+
     pub fn kill_all(&self) {
         self.processes()
             .into_iter()
